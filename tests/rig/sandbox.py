@@ -1,0 +1,207 @@
+"""A small machine: sshd in user, mount and PID namespaces, with a folder as its disk."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+)
+
+from tests import tools
+from tests.rig.environment import login_environment, uv_cache
+from tests.rig.init import LOGIN_ID
+from tests.rig.waiting import wait_for
+
+HERE = Path(__file__).parent
+PYTHON = Path(sys._base_executable).resolve()
+POWER_COMMANDS = ["shutdown", "poweroff", "halt", "reboot", "systemctl"]
+FOLDERS = ["home", "bin", "standins", "var/lib", "var/log", "var/tmp", "etc/ssh/sshd_config.d"]
+
+# These are the sandbox's own. The rest of /etc is the real one, read-only.
+ETC_FOLDERS = ["ssh", "profile.d", "cron.d", "sudoers.d", "systemd"]
+ETC_FILES = ["passwd", "group", "shadow", "profile", "bash.bashrc", "motd", "resolv.conf"]
+
+SSHD_CONFIG = """\
+Include /etc/ssh/sshd_config.d/*.conf
+Port {port}
+ListenAddress {address}
+HostKey /etc/ssh/ssh_host_ed25519_key
+PidFile none
+StrictModes no
+PasswordAuthentication no
+KbdInteractiveAuthentication no
+PrintMotd no
+Subsystem sftp internal-sftp
+SetEnv {variables}
+"""
+
+
+def write_key(path):
+    """Write a new key pair, and return the public line."""
+    key = Ed25519PrivateKey.generate()
+    path.touch(mode=0o600)
+    path.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()))
+    public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+    Path(f"{path}.pub").write_text(f"{public} root@sandbox\n")
+    return public
+
+
+def quoted(text):
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+class Sandbox:
+    def __init__(self, folder, user):
+        self.folder = Path(folder).resolve()
+        self.user = user
+        self.home = self.folder / "home"
+        self.etc = self.folder / "etc"
+        self.address = None
+        self._process = None
+        self._make_disk()
+        self.env = login_environment(self.folder)
+        # Bound but not listening: sshd can share the port, and nobody else is given it.
+        self._reservation = socket.socket()
+        self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reservation.bind(("", 0))
+        self.port = self._reservation.getsockname()[1]
+
+    def _make_disk(self):
+        for name in FOLDERS:
+            (self.folder / name).mkdir(parents=True, exist_ok=True)
+        for name in ETC_FOLDERS:
+            (self.etc / name).mkdir(exist_ok=True)
+        for name in ETC_FILES:
+            (self.etc / name).touch()
+        with contextlib.suppress(FileNotFoundError):  # Often a link into /run, which is hidden.
+            shutil.copyfile("/etc/resolv.conf", self.etc / "resolv.conf")
+        for suffix, uid in ("", 0), (".login", LOGIN_ID):
+            (self.etc / f"passwd{suffix}").write_text(
+                f"root:x:0:0::{self.folder}/var/tmp:/bin/bash\n"
+                f"{self.user}:x:{uid}:{uid}::{self.home}:/bin/bash\n"
+            )
+            (self.etc / f"group{suffix}").write_text(f"root:x:0:\n{self.user}:x:{uid}:\n")
+        self.set_password_hash("*")
+        self.replace_host_key()
+        (self.folder / "var/run").symlink_to("/run")
+        (self.folder / "bin/python3").symlink_to(PYTHON)
+        for name in "curl", "pgrep":
+            (self.folder / "bin" / name).symlink_to(tools.program(name))
+        for name in POWER_COMMANDS:
+            self.add_standin(name, (HERE / "standins/power").read_text())
+        (self.folder / "power.log").touch()
+        os.mkfifo(self.folder / "initctl")
+
+    def add_standin(self, name, script):
+        """Put a program in /usr/bin and /usr/sbin, from the next start."""
+        path = self.folder / "standins" / name
+        path.write_text(script)
+        path.chmod(0o755)
+
+    def set_password_hash(self, value):
+        (self.etc / "shadow").write_text(f"{self.user}:{value}:::::::\n")
+
+    def replace_host_key(self):
+        write_key(self.etc / "ssh/ssh_host_ed25519_key")
+
+    @property
+    def running(self):
+        return self._process is not None and self._process.poll() is None
+
+    @property
+    def console(self):
+        """What sshd and the boot scripts have printed."""
+        return (self.folder / "console.log").read_text(errors="replace")
+
+    @property
+    def power_calls(self):
+        """The command lines given to shutdown and its kin."""
+        return (self.folder / "power.log").read_text().splitlines()
+
+    def start(self, address, *, boot=None, listening=True):
+        """Power on. `boot` is a command for root to run in the background."""
+        assert not self.running
+        self.stop()
+        self.address = address
+        variables = " ".join(quoted(f"{name}={value}") for name, value in self.env.items())
+        (self.etc / "ssh/sshd_config").write_text(
+            SSHD_CONFIG.format(port=self.port, address=address, variables=variables)
+        )
+        settings = {
+            "folder": str(self.folder),
+            "cache": str(uv_cache(self.folder)),
+            "tools": str(tools.CACHE),
+            "private_etc": ETC_FOLDERS + ETC_FILES,
+            "sshd": str(tools.program("sshd")),
+            "boot": boot,
+            "env": self.env,
+        }
+        powered = self.folder / "powered"
+        powered.unlink(missing_ok=True)
+        with open(self.folder / "console.log", "ab") as console:
+            self._process = subprocess.Popen(
+                [PYTHON, "-I", "-S", HERE / "init.py"],
+                stdin=subprocess.PIPE,
+                stdout=console,
+                stderr=console,
+                start_new_session=True,
+            )
+        try:
+            self._process.stdin.write(json.dumps(settings).encode() + b"\n")
+            self._process.stdin.flush()
+            wait_for(lambda: powered.exists() or not self.running, "the sandbox to start")
+            if not powered.exists():
+                raise RuntimeError(f"the sandbox did not start:\n{self.console}")
+            self.listen(listening)
+        except BaseException:
+            self.stop()
+            raise
+
+    def order(self, word):
+        # Opened for reading too, so that it neither blocks nor fails when nobody listens.
+        fifo = os.open(self.folder / "initctl", os.O_RDWR)
+        os.write(fifo, f"{word}\n".encode())
+        os.close(fifo)
+
+    def listen(self, wanted):
+        """Accept or refuse new connections. Open ones are left alone."""
+        self.order("listen" if wanted else "deafen")
+        try:
+            wait_for(lambda: self.listening == wanted or not self.running, "sshd")
+        except TimeoutError as error:
+            error.add_note(self.console)
+            raise
+
+    @property
+    def listening(self):
+        # Not by connecting: sshd counts a connection that never logs in against the client.
+        number = int.from_bytes(socket.inet_aton(self.address), sys.byteorder)
+        row = f"{number:08X}:{self.port:04X} 00000000:0000 0A"
+        return row in Path("/proc/net/tcp").read_text()
+
+    def stop(self, *, gently=False):
+        """End every process: at once, or with SIGTERM and a moment's grace first."""
+        process = self._process
+        if process is None:
+            return
+        if gently:
+            self.order("poweroff")
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(10)
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.close()
+        process.wait(60)
+
+    def close(self):
+        self.stop()
+        self._reservation.close()

@@ -1,0 +1,56 @@
+"""The programs that tests need. `python -m tests.tools` installs those that are missing."""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock
+
+# Read at import, before any test changes them.
+CACHE = platformdirs.user_cache_path("cloudtrain-tests")
+SEARCH_PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"])
+
+PACKAGES = {
+    "curl": "curl",
+    "openssl": "openssl",
+    "pgrep": "procps-ng",
+    "ssh": "openssh",
+    "ssh-add": "openssh",
+    "ssh-agent": "openssh",
+    "ssh-keygen": "openssh",
+    "sshd": "openssh",
+}
+
+
+def program(name):
+    """The machine's own copy of a program, else conda-forge's."""
+    if found := shutil.which(name, path=SEARCH_PATH):
+        return Path(found).absolute()
+    return installed(PACKAGES[name]) / "bin" / name
+
+
+def installed(package):
+    prefix = CACHE / "tools" / package
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{prefix}.lock"):
+        if not (prefix / ".complete").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            asyncio.run(install(package, prefix))
+            (prefix / ".complete").touch()
+    return prefix
+
+
+async def install(package, prefix):
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect()
+    )
+    await rattler.install(records, prefix, show_progress=False)
+
+
+if __name__ == "__main__":
+    for name in PACKAGES:
+        print(f"{name}: {program(name)}")
