@@ -1,0 +1,18 @@
+"""What a survey reports."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: str
+    """Posix, relative to outputs, in the form that the framework loads (a bundle's prefix)."""
+    format: str
+    files: tuple[str, ...]
+    """Posix, relative to outputs: those of its files that exist."""
+    step: int | None
+    """From the contents where they hold one, else from the name."""
+    problem: str | None
+    """None when verified complete, else the reason."""
+    resumable: bool
+    """False for a final or best model that lies beside other checkpoints."""

@@ -1,0 +1,49 @@
+"""Keras weights saved with `max_shard_size`: NAME.weights.json lists NAME_00000.weights.h5, ..."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from cloudtrain.checkpoints import naming
+from cloudtrain.checkpoints.binary import Reader
+from cloudtrain.checkpoints.interface import BrokenError, Format, NotACheckpointError
+from cloudtrain.checkpoints.keras_h5 import verify_weights
+
+SUFFIX = ".weights.json"
+SHARD = re.compile(r"(.+)_\d{5}\.weights\.h5")
+
+
+class KerasShards(Format):
+    name = "keras-shards"
+
+    def find(self, folder: Path, names: Collection[str]) -> dict[str, list[str]]:
+        # The list is written last. Until then only an earlier list shows that these are shards.
+        series = {naming.parse(name).series for name in names if name.endswith(SUFFIX)}
+        found: dict[str, list[str]] = {}
+        for shard in filter(None, map(SHARD.fullmatch, names)):
+            listing = shard[1] + SUFFIX
+            if naming.parse(listing).series in series:
+                found.setdefault(listing, [listing] if listing in names else []).append(shard[0])
+        return found
+
+    def verify(self, path: Path, files: Sequence[Path]) -> int | None:
+        if path not in files:
+            raise BrokenError(f"{path.name} is missing")
+        present = {file.name: file for file in files}
+        steps = []
+        for name in _listed(path):
+            if name not in present:
+                raise BrokenError(f"{name} is missing")
+            with present[name].open("rb") as file, suppress(NotACheckpointError):
+                steps.append(verify_weights(Reader(file, name)))
+        return max(filter(None, steps), default=None)
+
+
+def _listed(path: Path) -> list[str]:
+    try:
+        places = json.loads(path.read_bytes())["weight_map"].values()
+        return sorted({str(n) for p in places for n in ([p] if isinstance(p, str) else p)})
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise BrokenError(f"{path.name} is damaged") from error
