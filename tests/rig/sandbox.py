@@ -23,12 +23,13 @@ from tests.rig.init import LOGIN_ID
 from tests.rig.waiting import wait_for
 
 HERE = Path(__file__).parent
+STANDINS = HERE / "standins"
 PYTHON = Path(sys._base_executable).resolve()
 POWER_COMMANDS = ["shutdown", "poweroff", "halt", "reboot", "systemctl"]
-FOLDERS = ["home", "bin", "standins", "var/lib", "var/log", "var/tmp", "etc/ssh/sshd_config.d"]
+FOLDERS = ["home", "bin", "standins", "var/lib", "var/log", "var/root", "var/tmp"]
 
 # These are the sandbox's own. The rest of /etc is the real one, read-only.
-ETC_FOLDERS = ["ssh", "profile.d", "cron.d", "sudoers.d", "systemd"]
+ETC_FOLDERS = ["ssh", "ssh/sshd_config.d", "profile.d", "cron.d", "sudoers.d", "systemd"]
 ETC_FILES = ["passwd", "group", "shadow", "profile", "bash.bashrc", "motd", "resolv.conf"]
 
 SSHD_CONFIG = """\
@@ -80,14 +81,14 @@ class Sandbox:
         for name in FOLDERS:
             (self.folder / name).mkdir(parents=True, exist_ok=True)
         for name in ETC_FOLDERS:
-            (self.etc / name).mkdir(exist_ok=True)
+            (self.etc / name).mkdir(parents=True, exist_ok=True)
         for name in ETC_FILES:
             (self.etc / name).touch()
         with contextlib.suppress(FileNotFoundError):  # Often a link into /run, which is hidden.
             shutil.copyfile("/etc/resolv.conf", self.etc / "resolv.conf")
         for suffix, uid in ("", 0), (".login", LOGIN_ID):
             (self.etc / f"passwd{suffix}").write_text(
-                f"root:x:0:0::{self.folder}/var/tmp:/bin/bash\n"
+                f"root:x:0:0::/var/root:/bin/bash\n"
                 f"{self.user}:x:{uid}:{uid}::{self.home}:/bin/bash\n"
             )
             (self.etc / f"group{suffix}").write_text(f"root:x:0:\n{self.user}:x:{uid}:\n")
@@ -98,14 +99,14 @@ class Sandbox:
         for name in "curl", "pgrep":
             (self.folder / "bin" / name).symlink_to(tools.program(name))
         for name in POWER_COMMANDS:
-            self.add_standin(name, (HERE / "standins/power").read_text())
+            self.add_standin(name, STANDINS / "power")
         (self.folder / "power.log").touch()
         os.mkfifo(self.folder / "initctl")
 
     def add_standin(self, name, script):
         """Put a program in /usr/bin and /usr/sbin, from the next start."""
         path = self.folder / "standins" / name
-        path.write_text(script)
+        shutil.copyfile(script, path)
         path.chmod(0o755)
 
     def set_password_hash(self, value):
