@@ -1,0 +1,1 @@
+"""Running commands and streaming bytes, on this computer or over SSH."""

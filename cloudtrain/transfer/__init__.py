@@ -1,0 +1,1 @@
+"""One engine that moves files between the laptop, the machine and the bucket."""

@@ -1,0 +1,27 @@
+"""The agent's command line: VERB HOME WORK OUTPUTS [ARGUMENT...]."""
+
+import sys
+from pathlib import Path
+
+from cloudtrain.agent.place import Place
+
+
+def main(verb: str, home: str, work: str, outputs: str, *arguments: str) -> None:
+    place = Place(Path(home), Path(work), outputs)
+    if verb == "serve":
+        from cloudtrain.agent.rpc import serve
+        from cloudtrain.agent.service import Service
+
+        serve(Service(place))
+    elif verb == "supervise":
+        from cloudtrain.agent.supervisor import supervise
+
+        supervise(place, *arguments)
+    else:
+        from cloudtrain.agent.environment import execute
+
+        execute(place, list(arguments))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,55 @@
+"""The environment in which the job, the setup command and a login shell run."""
+
+import os
+import signal
+from dataclasses import dataclass, field, replace
+from typing import NoReturn
+
+from cloudtrain import encoding
+from cloudtrain.agent.place import Place
+
+_VERSION = 1
+
+
+@dataclass
+class _Variables:
+    login: dict[str, str] = field(default_factory=dict)  # what the host's profile adds
+    project: dict[str, str] = field(default_factory=dict)  # `env` in the config
+    version: int = _VERSION
+
+
+def remember(place: Place, project: dict[str, str], login: dict[str, str] | None = None) -> None:
+    old = _load(place)
+    new = replace(old, project=project, login=old.login if login is None else login)
+    if new != old:
+        encoding.save_json(place.home / "variables.json", new)
+
+
+def activated(place: Place) -> dict[str, str]:
+    stored = _load(place)
+    env = {**os.environ, **stored.login, "PYTHONUNBUFFERED": "1"}
+    env.pop("PYTHONHOME", None)
+    env |= stored.project
+    # Frameworks that miss the CUDA libraries of their own wheels only warn, then use the CPU.
+    nvidia = "lib/python*/site-packages/nvidia/*"
+    for name, folders in {
+        "PATH": [place.env / "bin", *sorted(place.env.glob(f"{nvidia}/bin"))],
+        "LD_LIBRARY_PATH": sorted(place.env.glob(f"{nvidia}/lib")),
+    }.items():
+        if folders:
+            env[name] = ":".join(filter(None, [*map(str, folders), env.get(name)]))
+    return env | {"VIRTUAL_ENV": str(place.env), "CLOUDTRAIN_OUTPUT_DIR": str(place.output_dir)}
+
+
+def execute(place: Place, command: list[str]) -> NoReturn:
+    """Become `command`, in the work folder and the job's environment."""
+    place.output_dir.mkdir(parents=True, exist_ok=True)
+    os.chdir(place.work)
+    # Python ignores this signal, and a program that it becomes would too.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execvpe(command[0], command, activated(place))
+
+
+def _load(place: Place) -> _Variables:
+    file = place.home / "variables.json"
+    return encoding.load_json(file, _Variables, _VERSION) if file.exists() else _Variables()

@@ -1,0 +1,90 @@
+"""Listing what jobs left on the machine, with only whole checkpoints in their usual place."""
+
+import os
+from pathlib import Path
+
+from cloudtrain import checkpoints, encoding, outputs
+from cloudtrain.agent.place import Place
+from cloudtrain.files import write_atomically
+from cloudtrain.harvest import Harvest, Scope
+from cloudtrain.transfer.ignore import is_clutter
+from cloudtrain.transfer.manifest import Contents, Manifest
+from cloudtrain.transfer.tree import Tree
+from cloudtrain.transfer.walk import Listing, signature, walk
+
+_TRIES = 3
+
+
+def gather(place: Place, tree: Tree, scope: Scope) -> Harvest:
+    for _ in range(_TRIES):
+        harvest, unsteady = _gather_once(place, tree, scope)
+        if unsteady.isdisjoint(harvest.newest):
+            break
+    tree.index.save()
+    return harvest.without(unsteady)
+
+
+def written_elsewhere(place: Place, tree: Tree) -> Manifest:
+    """Files outside outputs that neither the upload nor the setup command put there."""
+    work = str(place.work.resolve()) + os.sep
+
+    def skip(path: str) -> bool:
+        file = work + path.rstrip("/")
+        # A link to a data set on the host is not the job's work.
+        leads_out = os.path.islink(file) and not os.path.realpath(file).startswith(work)
+        return path == place.outputs + "/" or leads_out or is_clutter(place.work, path)
+
+    uploaded, installed = place.tree().index.synced, _installed(place)
+    return {
+        path: entry
+        for path, entry in tree.describe(walk(place.work, skip=skip)).items()
+        if entry.content not in (uploaded.get(path), installed.get(path)) and path[-1] != "/"
+    }
+
+
+def credit_to_setup(place: Place, files: Contents) -> None:
+    write_atomically(place.home / "installed", encoding.pack(_installed(place) | files))
+
+
+def _installed(place: Place) -> Contents:
+    file = place.home / "installed"
+    return encoding.unpack(file.read_bytes()) if file.exists() else {}
+
+
+def _gather_once(place: Place, tree: Tree, scope: Scope) -> tuple[Harvest, set[str]]:
+    """The harvest, and the files of checkpoints that changed between their check and their hash."""
+    top = place.outputs + "/"
+    listing = walk(place.work, top)
+    found = place.survey()
+
+    def paths(chosen: list[checkpoints.Checkpoint]) -> list[str]:
+        return [top + file for checkpoint in chosen for file in checkpoint.files]
+
+    newest = checkpoints.newest(found)
+    strays = written_elsewhere(place, tree)
+    broken = [path for path in paths([c for c in found if c.problem]) if path in listing]
+    origins = {f"{top}{outputs.ELSEWHERE}/{path}": path for path in strays}
+    for path in broken:
+        origins[f"{top}{outputs.BROKEN}/{path.removeprefix(top)}"] = path
+    harvest = Harvest(
+        origins=origins,
+        checkpoints=[paths([checkpoint]) for checkpoint in found if not checkpoint.problem],
+        newest=paths([newest] if newest else []),
+        older=paths(checkpoints.superseded(found)),
+        leftovers=[*origins, *(p for p in listing if p.startswith(top + outputs.SET_ASIDE))],
+    )
+
+    unwanted = harvest.unwanted(scope) | (set() if scope.leftovers else set(broken))
+    described = strays | tree.describe({p: s for p, s in listing.items() if p not in unwanted})
+    moved = {origin: path for path, origin in origins.items()}
+    harvest.files = {moved.get(path, path): entry for path, entry in described.items()}
+    whole = {path for group in harvest.checkpoints for path in group} - unwanted
+    unsteady = {path for path in whole if not _unchanged(place.work, path, listing)}
+    return harvest, harvest.with_companions(unsteady)
+
+
+def _unchanged(root: Path, path: str, listing: Listing) -> bool:
+    try:
+        return path in listing and signature((root / path).stat()) == signature(listing[path])
+    except FileNotFoundError:
+        return False

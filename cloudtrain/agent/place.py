@@ -1,0 +1,34 @@
+"""Where one project's things lie on the machine."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cloudtrain import checkpoints, outputs
+from cloudtrain.transfer.staging import Staging
+from cloudtrain.transfer.tree import Tree
+
+
+@dataclass(frozen=True)
+class Place:
+    home: Path  # all that is cloudtrain's own
+    work: Path  # the uploaded folder, or the project folder itself
+    outputs: str
+
+    @property
+    def output_dir(self) -> Path:
+        return self.work / self.outputs
+
+    @property
+    def env(self) -> Path:
+        return self.home / "env"
+
+    def tree(self, index: str = "index") -> Tree:
+        staging = Staging(self.home / "staging", durable=False)
+        return Tree(self.work, self.outputs, self.home / index, staging)
+
+    def survey(self) -> list[checkpoints.Checkpoint]:
+        return checkpoints.survey(self.output_dir, skip=[outputs.OWN], cache=self.home / "verdicts")
+
+    def saved_step(self) -> int | None:
+        newest = checkpoints.newest(self.survey())
+        return newest.step if newest else None

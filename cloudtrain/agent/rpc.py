@@ -1,0 +1,71 @@
+"""Calls to the agent over one byte stream: compressed, typed messages, answered in order."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from functools import cache
+from typing import Any, get_type_hints
+
+from cloudtrain import encoding
+from cloudtrain.errors import CloudtrainError, UsageError, explain
+
+GREETING = b"\0cloudtrain agent\0"
+_LARGEST_MESSAGE = 1 << 30
+
+
+def frame(message: object) -> bytes:
+    data = encoding.pack(message)
+    return len(data).to_bytes(4) + data
+
+
+def read_frame(read: Callable[[int], bytes]) -> Any:
+    """`read` gives exactly the number of bytes asked for, or fewer at the end of the stream."""
+    size = int.from_bytes(read(4))
+    if not 0 < size <= _LARGEST_MESSAGE or len(data := read(size)) < size:
+        raise EOFError
+    return encoding.unpack(data)
+
+
+@cache
+def signature(service: type, name: str) -> tuple[list[Any], Any]:
+    """The types of a method's arguments and of its result."""
+    hints = get_type_hints(getattr(service, name))
+    result = hints.pop("return")
+    return list(hints.values()), result
+
+
+def serve(service: object) -> None:
+    # Nothing else may write into the stream.
+    replies = open(os.dup(1), "wb")  # noqa: SIM115
+    for descriptor in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    reply = GREETING
+    while True:
+        replies.write(reply)
+        replies.flush()
+        try:
+            name, arguments = read_frame(sys.stdin.buffer.read)
+        except EOFError:
+            return
+        reply = frame(_answer(service, name, arguments))
+
+
+def _answer(service: object, name: str, arguments: list[object]) -> tuple[int, object]:
+    """An exit code and the result, which is the message if the code is not zero."""
+    try:
+        kinds, _ = signature(type(service), name)
+        return 0, getattr(service, name)(*map(encoding.convert, arguments, kinds))
+    except CloudtrainError as error:
+        return error.exit_code, str(error)
+    except OSError as error:
+        return 1, explain(error, "the machine")
+    except Exception:
+        return 1, f"The agent failed; please report this:\n{traceback.format_exc()}"
+
+
+def result(reply: Any, kind: Any) -> Any:
+    code, value = reply
+    if code:
+        raise (UsageError if code == UsageError.exit_code else CloudtrainError)(value)
+    return encoding.convert(value, kind)

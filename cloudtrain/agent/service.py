@@ -1,0 +1,129 @@
+"""Everything that the client can ask of the agent."""
+
+import time
+from dataclasses import dataclass, replace
+
+from cloudtrain import outputs
+from cloudtrain.agent import environment, gather, launch, processes
+from cloudtrain.agent.journal import RunFolder
+from cloudtrain.agent.place import Place
+from cloudtrain.checkpoints import Checkpoint
+from cloudtrain.errors import CloudtrainError
+from cloudtrain.files import write_atomically
+from cloudtrain.harvest import Harvest, Scope
+from cloudtrain.logs import read_log
+from cloudtrain.runs import Run
+from cloudtrain.transfer.manifest import Contents, Manifest, Piece, contents, fingerprint
+
+_LOG_WAIT = 5
+_RECORD_WAIT = 600
+
+
+@dataclass
+class Situation:
+    run: Run | None
+    checkpoints: list[Checkpoint]
+    has_environment: bool
+
+
+class Service:
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self._tree = place.tree()
+        self._before_setup: Manifest = {}
+
+    # Runs
+
+    def latest_run(self) -> Run | None:
+        folder = RunFolder.latest(self._place)
+        run = folder.current() if folder else None
+        if run and run.state == "running":
+            return replace(run, step=self._place.saved_step())
+        return run
+
+    def situation(self) -> Situation:
+        ready = (self._place.env / "bin" / "python").exists()
+        return Situation(self.latest_run(), self._place.survey(), ready)
+
+    def start(self, job: launch.Job) -> tuple[Run, list[str]]:
+        return launch.launch(self._place, job)
+
+    def stop(self, grace: float) -> Run | None:
+        folder = RunFolder.latest(self._place)
+        if folder is None or folder.current().state != "running":
+            return self.latest_run()
+        write_atomically(folder.stop_request, str(grace).encode())
+        deadline = time.monotonic() + grace + _RECORD_WAIT
+        # Again and again, since the job may be only just starting.
+        while (run := folder.current()).state == "running":
+            if time.monotonic() > deadline:
+                raise CloudtrainError("The job survives SIGKILL. Look with `cloudtrain ssh`.")
+            processes.end(folder.id, folder.supervisor(), grace)
+            time.sleep(0.02)
+        return run
+
+    def log(self, run_id: str, offset: int, tail: int | None) -> tuple[bytes, int, Run]:
+        """A part of the log, the offset after it, and the run as it was before the reading."""
+        folder = RunFolder(self._place, run_id)
+        run = folder.current()
+        return *read_log(folder.log, offset, tail), run
+
+    def next_log(self, run_id: str, offset: int) -> tuple[bytes, int, Run]:
+        """As `log`, but waits a while for news."""
+        began = time.monotonic()
+        while True:
+            data, end, run = self.log(run_id, offset, None)
+            waited = time.monotonic() - began
+            if data or run.state != "running" or waited > _LOG_WAIT:
+                return data, end, run
+            time.sleep(0.01 if waited < 0.5 else 0.1)
+
+    # Set-up
+
+    def configure(self, project: dict[str, str], login: dict[str, str]) -> None:
+        self._place.work.mkdir(parents=True, exist_ok=True)
+        environment.remember(self._place, project, login)
+
+    def before_setup(self) -> None:
+        self._before_setup = gather.written_elsewhere(self._place, self._tree)
+
+    def after_setup(self) -> None:
+        """What the set-up wrote can be made again, so it need not come home."""
+        after = gather.written_elsewhere(self._place, self._tree)
+        new = {path: entry for path, entry in after.items() if path not in self._before_setup}
+        gather.credit_to_setup(self._place, contents(new))
+
+    # Files
+
+    def uploaded(self) -> tuple[Manifest, Contents]:
+        """The uploaded files as they are now, and as they arrived."""
+        top = self._place.outputs + "/"
+        synced = {p: c for p, c in self._tree.index.synced.items() if not p.startswith(top)}
+        return self._tree.look_up(synced), synced
+
+    def uploaded_fingerprint(self) -> bytes | None:
+        present, synced = self.uploaded()
+        return fingerprint(present) if contents(present) == synced else None
+
+    def look_up(self, paths: list[str]) -> Manifest:
+        return self._tree.look_up(paths)
+
+    def harvest(self, scope: Scope) -> Harvest:
+        if (folder := RunFolder.latest(self._place)) and folder.current().state == "running":
+            folder.publish(folder.stored())
+        return gather.gather(self._place, self._tree, scope)
+
+    def clear_outputs(self, label: str) -> bool:
+        return outputs.clear(self._place.output_dir, label)
+
+    def read(self, batch: list[Piece]) -> list[bytes]:
+        return self._tree.read(batch)
+
+    def prepare(self, files: Manifest) -> list[bool]:
+        return self._tree.prepare(files)
+
+    def write(self, batch: list[Piece], blocks: list[bytes]) -> list[str]:
+        return self._tree.write(batch, blocks)
+
+    def commit(self, skip: list[str], replaceable: Contents, delete: list[str]) -> list[str]:
+        return self._tree.commit(skip, replaceable, delete)

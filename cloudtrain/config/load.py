@@ -1,0 +1,101 @@
+"""Loading the config, with every check that needs no machine."""
+
+import contextlib
+import shlex
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from cloudtrain.config.document import Document, nearest
+from cloudtrain.config.model import PROVIDER_KEYS, Config, Limits, Machine
+from cloudtrain.errors import UsageError
+
+_SECTIONS: dict[str, type[BaseModel]] = {"": Config, "machine": Machine, "limits": Limits}
+_SHAPES = {
+    "string_type": "expected one value. Put it in quotes if it starts with [ or {, or has `: `.",
+    "string_too_short": "it is empty. Give a value, or remove the line.",
+    "list_type": "expected a list, such as [us-east-1, us-west-2].",
+    "dict_type": "expected indented `NAME: value` lines.",
+    "model_type": "expected `key: value` lines, with a space after each colon.",
+}
+
+
+def load_config(file: Path) -> Config:
+    document = Document(file)
+    try:
+        config = Config.model_validate(document.data)
+    except ValidationError as failure:
+        errors = failure.errors()
+        # A misspelt key also shows up as a missing one.
+        errors = [error for error in errors if error["type"] != "missing"] or errors
+        raise UsageError("\n".join(_explain(document, error) for error in errors[:10])) from None
+    config._document = document
+    _check_machine(config, file.parent)
+    _check_files(config, file.parent)
+    return config
+
+
+def _explain(document: Document, error: ErrorDetails) -> str:
+    key = tuple(part for part in error["loc"] if part != "[key]")
+    dotted, name = ".".join(map(str, key)), str(key[-1]) if key else ""
+    if error["type"] == "extra_forbidden":
+        owner = next((s for s, model in _SECTIONS.items() if name in model.model_fields), None)
+        if owner is None:
+            advice = nearest(name, _SECTIONS[".".join(map(str, key[:-1]))].model_fields)
+        else:
+            advice = f"Indent it under `{owner}:`." if owner else "Remove its indentation."
+        message = f"unknown key `{dotted}`. {advice}"
+    elif error["type"] == "missing":
+        message = "`run` is missing. Add the training command, such as `run: python train.py`."
+    else:
+        said = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        message = f"{dotted or 'the file'}: {_SHAPES.get(error['type'], said)}"
+    return str(document.error(key, message))
+
+
+def _check_machine(config: Config, root: Path) -> None:
+    machine = config.machine
+    for provider, keys in PROVIDER_KEYS.items():
+        for key in machine.model_fields_set.intersection(keys):
+            if "provider" not in machine.model_fields_set:
+                raise config.error(f"machine.{key}", f"add `provider: {provider}` beside it.")
+    if machine.provider == "ssh" and not machine.host:
+        raise config.error("machine.provider", "add the address, such as `host: me@gpu-box:22`.")
+    if machine.provider == "ssh" and machine.identity_file:
+        key_file = root / Path(machine.identity_file.replace("\\", "/")).expanduser()
+        if not key_file.is_file():
+            raise config.error("machine.identity_file", f"{key_file} is no file. Correct the path.")
+        machine.identity_file = str(key_file)
+    if machine.provider == "aws" and machine.gpu == "none" and not machine.instance_type:
+        raise config.error("machine.gpu", "with `none`, add a type: `instance_type: m6i.large`.")
+
+
+def _check_files(config: Config, root: Path) -> None:
+    def require(key: str, name: str) -> None:
+        file = root / name
+        if not file.is_file():
+            similar = [path.name for path in file.parent.glob(f"*{file.suffix}")][:50]
+            advice = nearest(file.name, similar) if similar else "Create it, or correct the name."
+            raise config.error(key, f"there is no file {name}. {advice}")
+
+    if (root / config.outputs).is_file():
+        raise config.error("outputs", f"{config.outputs} is a file. Name a folder.")
+    if config.requirements:
+        require("requirements", config.requirements)
+    # What a setup command makes, such as a cloned script, can't be looked for here.
+    key, command = ("setup", config.setup) if config.setup else ("run", config.run)
+    if script := script_of(command):
+        require(key, script)
+        if Path(script).is_relative_to(config.outputs):
+            raise config.error("outputs", f"it holds {script}. Name a folder for results alone.")
+
+
+def script_of(command: str) -> str | None:
+    """The project's file that a command starts with running, where that is plain to see."""
+    with contextlib.suppress(ValueError, IndexError):
+        words = shlex.split(command)
+        script = words[1] if words[0] in ("python", "python3", "bash", "sh") else words[0]
+        if script.endswith((".py", ".sh")) and script[0] not in "/~" and "$" not in script:
+            return script if script != words[0] or "/" in script else None
+    return None

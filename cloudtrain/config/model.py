@@ -1,0 +1,153 @@
+"""The keys of cloudtrain.yaml, and what each may hold."""
+
+import ipaddress
+import re
+from collections.abc import Callable
+from pathlib import PurePosixPath
+from typing import Annotated, NamedTuple
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    StringConstraints,
+)
+
+from cloudtrain.config.document import Document, nearest
+from cloudtrain.errors import UsageError
+from cloudtrain.hosts.address import parse_address
+from cloudtrain.recipes.stacks import STACKS, find_stack
+
+PROVIDER_KEYS = {
+    "local": (),
+    "ssh": ("host", "identity_file", "dir"),
+    "aws": ("regions", "instance_type", "disk", "ssh_cidr"),
+}
+_GPU_WORDS = ("auto", "none", "any")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Gpu(NamedTuple):
+    name: str  # auto, none, any or a model
+    number: int
+
+
+def _one_of(value: str, choices: list[str]) -> str:
+    if value.lower() not in choices:
+        raise ValueError(f"`{value}` is not known. {nearest(value, choices)}")
+    return value.lower()
+
+
+def _stack(value: str) -> str:
+    name, pinned, version = value.replace(" ", "").partition("==")
+    stack = _one_of(name, list(STACKS)) + pinned + version
+    find_stack(stack)
+    return stack
+
+
+def _gpu(value: str) -> str:
+    name, counted, number = (part.strip() for part in value.partition(":"))
+    if counted and not (number.isdecimal() and 0 < int(number) <= 64):
+        raise ValueError("the number after the colon counts GPUs, as in `L4:4`.")
+    if re.search(r"\d|titan", name, re.I):
+        return name.upper() + counted + number
+    return _one_of(name, [*_GPU_WORDS, "T4", "L4", "A10G"]) + counted + number
+
+
+def _inner_path(value: str) -> str:
+    path = PurePosixPath(value.replace("\\", "/"))
+    if not path.parts or ".." in path.parts or re.match(r"[/~]|\w:", str(path)):
+        raise ValueError(f"`{value}` is not inside the project folder. Give a path below it.")
+    if path.parts[0] in (".cloudtrain", ".git"):
+        raise ValueError(f"{path.parts[0]} belongs to a tool. Choose another folder.")
+    return str(path)
+
+
+def _variable_name(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", value, re.ASCII):
+        raise ValueError(f"`{value}` can't name a variable. Use letters, digits and _.")
+    return value
+
+
+def _host(value: str) -> str:
+    try:
+        parse_address(value)
+    except ValueError as error:
+        raise ValueError(f"{error}.") from None
+    return value
+
+
+def _network(value: str) -> str:
+    try:
+        return str(ipaddress.IPv4Network(value, strict=False))
+    except ValueError:
+        raise ValueError("expected an IPv4 range, such as 203.0.113.0/24.") from None
+
+
+def _number(units: dict[str, int], hint: str) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *([a-z]*)", str(value).lower())
+        if not match or match[2] not in units:
+            raise ValueError(f"expected {hint}.")
+        return round(float(match[1]) * units[match[2]])
+
+    return parse
+
+
+def _listed(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Lower = Annotated[Text, AfterValidator(str.lower)]
+InnerPath = Annotated[Text, AfterValidator(_inner_path)]
+Duration = Annotated[int, BeforeValidator(_number(_SECONDS, "a time such as 90s, 15m, 2h or 1d"))]
+Gigabytes = Annotated[
+    int, BeforeValidator(_number({"": 1, "g": 1, "gb": 1, "tb": 1000}, "gigabytes, such as 150"))
+]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class Machine(_Section):
+    provider: Annotated[Text, AfterValidator(lambda v: _one_of(v, list(PROVIDER_KEYS)))] = "local"
+    gpu: Annotated[Text, AfterValidator(_gpu)] = "auto"
+    host: Annotated[Text, AfterValidator(_host)] | None = None
+    identity_file: Text | None = None
+    dir: Text | None = None
+    regions: Annotated[list[Lower], BeforeValidator(_listed)] = Field(default_factory=list)
+    instance_type: Lower | None = None
+    disk: Annotated[Gigabytes, Field(ge=8, le=16384)] | None = None
+    ssh_cidr: Annotated[Text, AfterValidator(_network)] | None = None
+
+    @property
+    def wanted_gpu(self) -> Gpu:
+        name, _, number = self.gpu.partition(":")
+        return Gpu("any" if name == "auto" and self.provider == "aws" else name, int(number or 1))
+
+
+class Limits(_Section):
+    idle: Annotated[Duration, Field(ge=5)] = 15 * 60
+
+
+class Config(_Section):
+    name: Text | None = None
+    run: Text
+    outputs: InnerPath = "outputs"
+    stack: Annotated[Text, AfterValidator(_stack)] = "none"
+    requirements: InnerPath | None = None
+    setup: Text | None = None
+    env: dict[Annotated[str, AfterValidator(_variable_name)], str] = Field(default_factory=dict)
+    machine: Machine = Field(default_factory=Machine)
+    limits: Limits = Field(default_factory=Limits)
+
+    _document: Document = PrivateAttr()
+
+    def error(self, key: str, message: str) -> UsageError:
+        """A mistake at a dotted key, with its file and line."""
+        return self._document.error(tuple(key.split(".")), f"{key}: {message}")

@@ -1,0 +1,161 @@
+"""Talking to the user. Messages go to stderr, and stay plain text whatever they hold."""
+
+import codecs
+import contextlib
+import getpass
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, TextIO
+
+from cloudtrain.errors import CloudtrainError, UsageError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, ProgressColumn
+
+_PLAIN_PROGRESS_EVERY = 10
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"
+
+
+def count_text(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def names_text(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+
+
+def duration_text(seconds: float) -> str:
+    minutes, hours = int(seconds) // 60, int(seconds) // 3600
+    if hours:
+        return f"{hours} h {minutes % 60} min"
+    return f"{minutes} min" if minutes else f"{max(0, int(seconds))} s"
+
+
+class Console:
+    def __init__(self, *, quiet: bool = False, log_to: TextIO | None = None) -> None:
+        self._quiet = quiet
+        self._log_to = log_to
+        self._live: Progress | None = None
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    @property
+    def interactive(self) -> bool:
+        return all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
+
+    def say(self, text: str) -> None:
+        if not self._quiet:
+            with self._paused():
+                print(text, file=sys.stderr, flush=True)
+
+    def log(self, data: bytes) -> None:
+        """Pass on a command's output, in parts that may end inside a character."""
+        if not self._quiet:
+            print(self._decoder.decode(data), end="", file=self._log_to or sys.stdout, flush=True)
+
+    def confirm(self, question: str, *, yes: bool) -> None:
+        if yes:
+            return
+        if not self.interactive:
+            raise UsageError(f"{question} There is no terminal to answer in: add --yes to agree.")
+        with self._paused():
+            print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                raise CloudtrainError("Cancelled; nothing was changed.")
+
+    def ask_secret(self, prompt: str) -> str | None:
+        if not self.interactive:
+            return None
+        with self._paused(), contextlib.suppress(EOFError):
+            return getpass.getpass(f"{prompt}: ")
+        return None
+
+    @contextlib.contextmanager
+    def working(self, what: str, *, announce: bool = True) -> Iterator[None]:
+        """A spinner in a terminal; without one, or afterwards, a line if `announce`."""
+        if not self._animates():
+            if announce:
+                self.say(f"{what} ...")
+            yield
+            return
+        from rich import progress
+
+        began = time.monotonic()
+        with self._showing(what, None, progress.SpinnerColumn(), progress.TimeElapsedColumn()):
+            yield
+        if announce:
+            self.say(f"{what} ({duration_text(time.monotonic() - began)})")
+
+    @contextlib.contextmanager
+    def transferring(self, what: str, total: int) -> Iterator[Callable[[int], None]]:
+        if not self._animates():
+            yield self._plain_progress(what, total)
+            return
+        from rich import progress
+
+        columns = (
+            progress.BarColumn(20),
+            progress.DownloadColumn(),
+            progress.TransferSpeedColumn(),
+            progress.TimeRemainingColumn(),
+        )
+        with self._showing(what, total, *columns) as bar:
+            yield lambda size: bar.advance(bar.task_ids[0], size)
+
+    def _animates(self) -> bool:
+        return not self._quiet and sys.stderr.isatty()
+
+    def _plain_progress(self, what: str, total: int) -> Callable[[int], None]:
+        done, shown, lock = 0, time.monotonic(), threading.Lock()
+
+        def advance(size: int) -> None:
+            nonlocal done, shown
+            with lock:
+                done += size
+                if time.monotonic() - shown > _PLAIN_PROGRESS_EVERY:
+                    shown = time.monotonic()
+                    self.say(f"{what}: {size_text(done)} of {size_text(total)}")
+
+        return advance
+
+    @contextlib.contextmanager
+    def _showing(
+        self, what: str, total: int | None, *columns: "ProgressColumn"
+    ) -> Iterator["Progress"]:
+        from rich import console, progress
+
+        bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            *columns,
+            console=console.Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        bar.add_task(what, total=total)
+        with self._paused(), bar:
+            self._live = bar
+            try:
+                yield bar
+            finally:
+                self._live = None
+
+    @contextlib.contextmanager
+    def _paused(self) -> Iterator[None]:
+        live, self._live = self._live, None
+        if live:
+            live.stop()
+        try:
+            yield
+        finally:
+            self._live = live
+            if live:
+                live.start()

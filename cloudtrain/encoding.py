@@ -1,0 +1,55 @@
+"""Typed values as bytes: packed for links and caches, JSON for what people may open."""
+
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgpack
+import msgspec
+import zstandard
+
+from cloudtrain.errors import CloudtrainError
+from cloudtrain.files import write_atomically
+
+T = TypeVar("T")
+
+# File names on Linux need not be UTF-8.
+_NAMES = "surrogateescape"
+
+
+def pack(value: object) -> bytes:
+    plain = msgspec.to_builtins(value, builtin_types=(bytes,))
+    return zstandard.compress(msgpack.packb(plain, unicode_errors=_NAMES), 1)
+
+
+def unpack(data: bytes) -> Any:
+    return msgpack.unpackb(zstandard.decompress(data), unicode_errors=_NAMES)
+
+
+def convert(plain: object, kind: type[T]) -> T:
+    return msgspec.convert(plain, kind, builtin_types=(bytes,))
+
+
+def check_version(plain: Any, newest: int, source: object) -> Any:
+    if plain["version"] > newest:
+        raise CloudtrainError(
+            f"{source} was written by a newer cloudtrain. Upgrade cloudtrain and try again."
+        )
+    return plain
+
+
+def to_json(value: object) -> str:
+    return json.dumps(msgspec.to_builtins(value), indent=2)
+
+
+def save_json(path: Path, value: object) -> None:
+    write_atomically(path, f"{to_json(value)}\n".encode())
+
+
+def load_json(path: Path, kind: type[T], version: int) -> T:
+    try:
+        return convert(check_version(json.loads(path.read_bytes()), version, path), kind)
+    except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
+        raise CloudtrainError(
+            f"{path} is damaged ({error}). Repair it or restore it from a backup."
+        ) from error

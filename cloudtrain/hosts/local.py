@@ -1,0 +1,70 @@
+"""This computer as a host."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+from collections.abc import Sequence
+
+from uv import find_uv_bin
+
+from cloudtrain.hosts.base import LAUNCHER, Host, Process
+
+
+class LocalHost(Host):
+    name = "this computer"
+    bare_environment = False
+
+    def _launch(self) -> Process:
+        return _LocalProcess()
+
+    def attach(self, command: Sequence[str], *, terminal: bool) -> int:
+        with subprocess.Popen(command) as process:
+            while True:
+                # Ctrl-C reaches the command too, and is meant for it.
+                with contextlib.suppress(KeyboardInterrupt):
+                    code = process.wait()
+                    return code if code >= 0 else 128 - code
+
+    def another(self) -> Host:
+        return self
+
+    def close(self) -> None:
+        pass
+
+
+class _LocalProcess(Process):
+    def __init__(self) -> None:
+        super().__init__()
+        path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(find_uv_bin())])
+        self._process = subprocess.Popen(
+            ["bash", "--norc", "-c", LAUNCHER],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "PATH": path},
+            start_new_session=True,
+        )
+        assert self._process.stdin and self._process.stdout
+        self._input, self._output = self._process.stdin, self._process.stdout
+
+    def send(self, data: bytes) -> None:
+        self._input.write(data)
+        self._input.flush()
+
+    def end_input(self) -> None:
+        self._input.close()
+
+    def _receive(self, timeout: float) -> bytes:
+        if not select.select([self._output], [], [], timeout)[0]:
+            raise TimeoutError
+        return os.read(self._output.fileno(), 1 << 20)
+
+    def exit_code(self) -> int:
+        return self._process.wait()
+
+    def close(self) -> None:
+        if self._process.poll() is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
+        with contextlib.suppress(OSError), self._process:
+            pass

@@ -1,0 +1,100 @@
+"""A Linux machine behind an SSH server."""
+
+import contextlib
+import shlex
+from collections.abc import Sequence
+
+import paramiko
+
+from cloudtrain.errors import UnreachableError
+from cloudtrain.hosts import terminal as user_terminal
+from cloudtrain.hosts.base import LAUNCHER, Host, Process
+from cloudtrain.hosts.dialer import CONNECT_SECONDS, Dialer
+
+_PACKET = 32 << 10
+
+
+class SshHost(Host):
+    bare_environment = True
+
+    def __init__(self, dialer: Dialer) -> None:
+        self.name = str(dialer.route)
+        self._dialer = dialer
+        with contextlib.ExitStack() as cleanup:
+            self._transport = dialer.dial(cleanup)
+            self._cleanup = cleanup.pop_all()
+
+    def _launch(self) -> Process:
+        return _SshProcess(self._execute(["bash", "--norc", "-c", LAUNCHER]), self.name)
+
+    def attach(self, command: Sequence[str], *, terminal: bool) -> int:
+        channel = self._execute(command, terminal=terminal)
+        user_terminal.connect(channel, terminal=terminal)
+        return _SshProcess(channel, self.name).exit_code()
+
+    def another(self) -> Host:
+        return SshHost(self._dialer)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _execute(self, command: Sequence[str], *, terminal: bool = False) -> paramiko.Channel:
+        try:
+            channel = self._transport.open_session(timeout=CONNECT_SECONDS * 2)
+            if terminal:
+                user_terminal.request(channel)
+            channel.exec_command(shlex.join(command))
+        except (OSError, EOFError, paramiko.SSHException) as error:
+            raise lost(self.name) from error
+        return channel
+
+
+def lost(name: str) -> UnreachableError:
+    return UnreachableError(
+        f"The connection to {name} was lost. A running job is not affected. "
+        "Run the command again to carry on."
+    )
+
+
+class _SshProcess(Process):
+    def __init__(self, channel: paramiko.Channel, host: str) -> None:
+        super().__init__()
+        self._channel = channel
+        self._host = host
+
+    def send(self, data: bytes) -> None:
+        # Channel.sendall copies all that is left after each packet.
+        sent = 0
+        try:
+            while sent < len(data):
+                with contextlib.suppress(TimeoutError):  # the dialer watches the link
+                    count = self._channel.send(data[sent : sent + _PACKET])
+                    if not count:
+                        raise BrokenPipeError
+                    sent += count
+        except (EOFError, paramiko.SSHException) as error:
+            raise lost(self._host) from error
+
+    def end_input(self) -> None:
+        with contextlib.suppress(EOFError):
+            self._channel.shutdown_write()
+
+    def _receive(self, timeout: float) -> bytes:
+        self._channel.settimeout(timeout)
+        try:
+            data = self._channel.recv(1 << 22)
+        except (EOFError, ConnectionError, paramiko.SSHException) as error:
+            raise lost(self._host) from error
+        if not data and not self._channel.get_transport().is_active():
+            raise lost(self._host)
+        return data
+
+    def exit_code(self) -> int:
+        code = self._channel.recv_exit_status()
+        if code < 0 and not self._channel.get_transport().is_active():
+            raise lost(self._host)
+        return code if code >= 0 else 255
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError, EOFError):
+            self._channel.close()

@@ -1,0 +1,82 @@
+"""The client's way to a machine and its agent, opened when first needed."""
+
+import contextlib
+from functools import cached_property
+from types import TracebackType
+
+from cloudtrain.agent.service import Service
+from cloudtrain.console import Console
+from cloudtrain.errors import CloudtrainError
+from cloudtrain.hosts.base import Host
+from cloudtrain.lanes import Lanes
+from cloudtrain.providers import provider_for
+from cloudtrain.recipes import agent as agent_recipe
+from cloudtrain.recipes.probe import probe
+from cloudtrain.recipes.site import Site
+from cloudtrain.session import NoAgentError, Session
+from cloudtrain.state import MachineRecord, State
+
+
+class Link:
+    def __init__(self, machine: MachineRecord, state: State, console: Console) -> None:
+        self.machine = machine
+        self.state = state
+        self.console = console
+        self.provider = provider_for(machine, state, console)
+        self._open = contextlib.ExitStack()
+
+    def __enter__(self) -> "Link":
+        return self
+
+    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+        self.hang_up()
+
+    def hang_up(self) -> None:
+        """The next use connects anew."""
+        self._open.close()
+        for name in ("host", "site", "agent", "lanes"):
+            self.__dict__.pop(name, None)
+
+    @cached_property
+    def host(self) -> Host:
+        with self.console.working(f"Connecting to {self.provider.label}", announce=False):
+            return self._open.enter_context(contextlib.closing(self.provider.connect()))
+
+    @cached_property
+    def site(self) -> Site:
+        host = self.host
+        with self.console.working("Looking at the machine", announce=False):
+            return Site(host, probe(host, self.provider.base_folder), self.console)
+
+    @cached_property
+    def agent(self) -> Service:
+        if self.machine.root is None:
+            raise CloudtrainError("The machine is not set up yet. Run `cloudtrain up`.")
+        try:
+            session = Session(self.host, self.command("serve"))
+        except NoAgentError:
+            # cloudtrain was upgraded since `up`.
+            self.install_agent()
+            session = Session(self.host, self.command("serve"))
+        self._open.callback(session.close)
+        return session.service
+
+    @cached_property
+    def lanes(self) -> Lanes:
+        lanes = Lanes(self.host, self.command("serve"), self.agent)
+        self._open.callback(lanes.close)
+        return lanes
+
+    @property
+    def work_folder(self) -> str:
+        if self.provider.in_place:
+            return str(self.state.root)
+        return f"{self.provider.project_folder}/work"
+
+    def install_agent(self) -> bool:
+        return self.site.carry_out(agent_recipe.plan(self.site, backs_up=self.provider.rents))
+
+    def command(self, verb: str) -> list[str]:
+        agent = agent_recipe.command(str(self.machine.root), backs_up=self.provider.rents)
+        place = [self.provider.project_folder, self.work_folder, self.state.record.outputs]
+        return [*agent, verb, *place]

@@ -1,0 +1,33 @@
+"""The project folder on the client, as the transfer sees it."""
+
+from cloudtrain import checkpoints, outputs
+from cloudtrain.state import State
+from cloudtrain.transfer.ignore import Upload
+from cloudtrain.transfer.manifest import Manifest
+from cloudtrain.transfer.staging import Staging
+from cloudtrain.transfer.tree import Tree
+
+
+def local_tree(state: State) -> Tree:
+    folder = state.record.outputs
+    # Durable, because `down` destroys the other copy next.
+    staging = Staging(state.root / folder / outputs.PARTIAL, durable=True)
+    return Tree(state.root, folder, state.machine_folder / "index", staging)
+
+
+def project_files(tree: Tree) -> Manifest:
+    upload = Upload(tree.root, tree.outputs)
+    files = tree.describe(
+        {
+            path: status
+            for path, status in upload.listing().items()
+            if not upload.is_private_key(path, status.st_size)
+        }
+    )
+    tree.index.save()
+    return files
+
+
+def local_checkpoints(state: State) -> list[checkpoints.Checkpoint]:
+    folder = state.root / state.record.outputs
+    return checkpoints.survey(folder, skip=[outputs.OWN], cache=state.folder / "verdicts")

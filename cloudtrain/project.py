@@ -1,0 +1,254 @@
+"""The Python API: each method is one command."""
+
+import contextlib
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cloudtrain import outputs, reports
+from cloudtrain.console import Console
+from cloudtrain.errors import CloudtrainError, UnreachableError, UsageError, explained
+from cloudtrain.logs import read_log
+from cloudtrain.results import Fetched, Log, MachineStatus, Status, Up
+from cloudtrain.runs import STOP_SECONDS, Run
+from cloudtrain.scaffold import CONFIG_FILE, scaffold
+from cloudtrain.state import MachineRecord, State, has_id
+
+if TYPE_CHECKING:
+    from cloudtrain.config import Config
+    from cloudtrain.link import Link
+
+# The verbs are imported where they are used, so that `--help` and `status` start at once.
+
+
+class Project:
+    """The project at `path` or above it. Methods raise CloudtrainError."""
+
+    def __init__(self, path: str | os.PathLike[str] = ".", console: Console | None = None) -> None:
+        start = Path(path).expanduser().resolve()
+        for folder in (start, *start.parents) if start.exists() else ():
+            if (folder / CONFIG_FILE).is_file() or has_id(folder):
+                self.root = folder
+                self.console = console or Console()
+                return
+        if (start / "cloudtrain.yml").exists():
+            raise UsageError(f"Rename {start / 'cloudtrain.yml'} to {CONFIG_FILE}.")
+        raise UsageError(f"There is no {CONFIG_FILE} in or above {start}. Run `cloudtrain init`.")
+
+    @classmethod
+    @explained()
+    def init(
+        cls,
+        path: str | os.PathLike[str] = ".",
+        template: str = "keras",
+        console: Console | None = None,
+    ) -> "Project":
+        """Start a project from a template, or add a config to a folder that has code."""
+        scaffold(Path(path).expanduser(), template, console or Console())
+        return cls(path, console)
+
+    def up(self, *, yes: bool = False) -> Up:
+        """Get the machine and install its software. `yes` agrees to renting."""
+        from cloudtrain.verbs.up import up
+
+        config = self._config()
+        with self._changing() as state, self._link(state, config, new=True) as link:
+            try:
+                return up(link, config, yes=yes)
+            except (CloudtrainError, OSError, KeyboardInterrupt):
+                if state.record.machine and link.provider.rents:
+                    self.console.say(f"\n{link.provider.bill()}")
+                raise
+
+    def train(
+        self,
+        *,
+        resume: bool = False,
+        fresh: bool = False,
+        detach: bool = False,
+        args: Sequence[str] = (),
+    ) -> Run:
+        """Upload what changed, start the job and, unless detached, show its log until it ends."""
+        from cloudtrain.verbs.train import start
+
+        if resume and fresh:
+            raise UsageError("--resume and --fresh exclude each other. Choose one.")
+        config = self._config()
+        with contextlib.ExitStack() as unlocked:
+            with self._changing() as state:
+                link = unlocked.enter_context(self._link(state, config))
+                run = start(link, config, resume=resume, fresh=fresh, args=args)
+            return self._attend(link, run, detach=detach)
+
+    def fetch(self, *, all: bool = False) -> Fetched:
+        """Bring home results and the newest complete checkpoint; with `all`, everything."""
+        from cloudtrain.harvest import Scope
+        from cloudtrain.verbs import fetch
+
+        with self._changing() as state, self._link(state) as link:
+            try:
+                origin = fetch.from_machine(link)
+            except UnreachableError:
+                if not (backup := fetch.from_backup(link)):
+                    raise
+                self.console.say("The machine is not answering, so this comes from its backup.")
+                origin = backup
+            result = fetch.fetch(link, origin, Scope(older_checkpoints=all, leftovers=all))
+        self.console.say(reports.fetched(result))
+        return result
+
+    def down(self, *, yes: bool = False, newest: bool = False, discard: bool = False) -> Fetched:
+        """Stop the job, fetch everything, then give the machine back."""
+        from cloudtrain.verbs.down import down
+
+        if newest and discard:
+            raise UsageError("--newest and --discard exclude each other. Choose one.")
+        with self._changing() as state:
+            if state.record.machine is None:
+                self.console.say("The project has no machine, so there is nothing to give back.")
+                return Fetched(str(self.root / state.record.outputs))
+            with self._link(state) as link:
+                result = down(link, yes=yes, newest=newest, discard=discard)
+        home = f" The results are in {result.outputs}." if Path(result.outputs).exists() else ""
+        self.console.say(f"Done with {link.provider.label}.{home}")
+        return result
+
+    def run(self, *, yes: bool = False, detach: bool = False, args: Sequence[str] = ()) -> Run:
+        """`up`, `train --resume` and `down`. Detached, it ends once the job has started."""
+        self.up(yes=yes)
+        run = self.status().run
+        if run and run.state == "running":
+            self.console.say("The job is running already.")
+            with self._link(State(self.root)) as link:
+                run = self._attend(link, run, detach=detach)
+        else:
+            run = self.train(resume=True, detach=detach, args=args)
+        if not detach:
+            self.down(yes=yes)
+        return run
+
+    @explained()
+    def status(self) -> Status:
+        """The state of the machine and of the latest run."""
+        state = State(self.root)
+        if state.record.machine is None:
+            return Status(MachineStatus("none"), state.record.last_run)
+        from cloudtrain.verbs.status import status
+
+        with self._link(state) as link:
+            return status(link)
+
+    @explained()
+    def logs(
+        self,
+        *,
+        follow: bool = False,
+        tail: int | None = None,
+        offset: int = 0,
+        write: Callable[[bytes], None] | None = None,
+    ) -> Log:
+        """Pass the latest run's log to `write`: from a byte offset, or its last `tail` lines."""
+        state, write = State(self.root), write or self.console.log
+        last, failure = state.record.last_run, None
+        if state.record.machine:
+            from cloudtrain.verbs.follow import show_log
+
+            with self._link(state) as link:
+                try:
+                    run = link.agent.latest_run()
+                except UnreachableError as error:
+                    run, failure = None, f"{error}\n`cloudtrain fetch` brings the log with it."
+                if run:
+                    with self._detaching(link):
+                        return show_log(
+                            link, run.id, write, follow=follow, offset=offset, tail=tail
+                        )
+        file = self.root / state.record.outputs / outputs.LOGS / f"{last.id if last else ''}.log"
+        if not (last and file.exists()):
+            raise CloudtrainError(failure or "There is no log yet. Run `cloudtrain train`.")
+        if failure:
+            self.console.say("The machine is not answering; this is the log as last fetched.")
+        while (part := read_log(file, offset, tail))[0]:
+            write(part[0])
+            offset, tail = part[1], None
+        return Log(last, part[1])
+
+    def stop(self, *, grace: float = STOP_SECONDS) -> Run | None:
+        """Send the job SIGTERM, and SIGKILL if it is still there after `grace` seconds."""
+        with explained(), self._link(State(self.root)) as link:
+            run = link.agent.latest_run()
+            if run is None or run.state != "running":
+                self.console.say("No job is running.")
+                return run
+            with self.console.working("Waiting for the job to save and end"):
+                run = link.agent.stop(grace) or run
+            self.console.say(f"The job {reports.outcome(run)}.")
+            return run
+
+    @explained()
+    def ssh(self, command: Sequence[str] = ()) -> int:
+        """Run a command, or a shell, where and as the job runs. Returns its exit code."""
+        with self._changing() as state:
+            link = self._link(state)
+            if link.machine.root:
+                link.machine.touched = "login"
+                state.save()
+        # One word is a shell line, as for ssh; several are a command and its arguments.
+        words = ["-c", command[0] if len(command) == 1 else shlex.join(command)] if command else []
+        with link:
+            link.agent.latest_run()  # installs the agent if it is missing
+            terminal = self.console.interactive and sys.stdout.isatty()
+            shell = [*link.command("execute"), "bash", "--norc", *words]
+            return link.host.attach(shell, terminal=terminal)
+
+    def _config(self) -> "Config":
+        from cloudtrain.config import load_config
+
+        if not (self.root / CONFIG_FILE).is_file():
+            raise UsageError(f"{self.root / CONFIG_FILE} is missing. Run `cloudtrain init`.")
+        with explained():
+            return load_config(self.root / CONFIG_FILE)
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[State]:
+        with explained():
+            state = State(self.root)
+            with state.locked():
+                yield state
+
+    def _link(self, state: State, config: "Config | None" = None, *, new: bool = False) -> "Link":
+        from cloudtrain.link import Link
+
+        machine, settings = state.record.machine, config.machine.model_dump() if config else {}
+        if machine is None and config and new:
+            name = state.name_machine(config.name or self.root.name)
+            machine = MachineRecord(config.machine.provider, name, settings)
+        if machine is None:
+            raise CloudtrainError("The project has no machine. Run `cloudtrain up` first.")
+        link = Link(machine, state, self.console)
+        if config:
+            link.provider.adopt(settings)
+            state.record.outputs = config.outputs
+        return link
+
+    def _attend(self, link: "Link", run: Run, *, detach: bool) -> Run:
+        from cloudtrain.verbs.follow import show_log
+
+        if detach:
+            self.console.say(reports.detached(link.provider.bill()))
+            return run
+        with self._detaching(link):
+            run = show_log(link, run.id, self.console.log, follow=True).run
+        self.console.say(f"The job {reports.outcome(run)}.")
+        return run
+
+    @contextlib.contextmanager
+    def _detaching(self, link: "Link") -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.console.say("\n" + reports.detached(link.provider.bill()))
+            raise

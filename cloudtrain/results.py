@@ -1,0 +1,43 @@
+"""What the verbs return. `--json` prints the same."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cloudtrain.runs import Run
+
+MachineState = Literal["none", "starting", "ready", "stopped", "unreachable"]
+
+
+@dataclass
+class MachineStatus:
+    state: MachineState
+    provider: str | None = None
+    name: str | None = None
+    detail: str | None = None  # why it is in this state, and what to do
+
+
+@dataclass
+class Status:
+    machine: MachineStatus
+    run: Run | None
+
+
+@dataclass
+class Up:
+    machine: MachineStatus
+    changed: bool
+    gpus: list[str]
+
+
+@dataclass
+class Fetched:
+    outputs: str
+    files: int = 0
+    bytes: int = 0
+    set_aside: list[str] = field(default_factory=list)  # local files that were in the way
+
+
+@dataclass
+class Log:
+    run: Run
+    offset: int  # where to carry on

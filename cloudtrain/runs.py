@@ -1,0 +1,23 @@
+"""The record of one run of the job."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+VERSION = 1
+# How long a job gets to save between SIGTERM and SIGKILL.
+STOP_SECONDS = 60
+
+RunState = Literal["running", "succeeded", "failed", "stopped", "interrupted"]
+
+
+@dataclass
+class Run:
+    id: str
+    command: str
+    state: RunState
+    started: float  # seconds since 1970, by the machine's clock
+    ended: float | None = None
+    exit_code: int | None = None
+    step: int | None = None  # of the newest complete checkpoint
+    resumed_from: str | None = None  # a checkpoint, relative to outputs
+    version: int = VERSION

@@ -1,0 +1,131 @@
+"""What the client remembers of a project: enough for status, fetch and down without the config."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from cloudtrain import encoding
+from cloudtrain.errors import CloudtrainError
+from cloudtrain.files import write_atomically
+from cloudtrain.runs import Run
+
+VERSION = 1
+_ID_FILE = ".cloudtrain/id"
+
+
+def home() -> Path:
+    chosen = os.environ.get("CLOUDTRAIN_HOME")
+    if chosen:
+        return Path(chosen).expanduser().absolute()
+    return platformdirs.user_data_path("cloudtrain", appauthor=False)
+
+
+@dataclass
+class MachineRecord:
+    provider: str
+    name: str  # unique, and safe in a path or in a cloud resource's name
+    settings: dict[str, Any]  # the config's `machine` section
+    root: str | None = None  # cloudtrain's folder on the host, once we have been there
+    prepared: str | None = None  # a fingerprint of what the last finished set-up installed
+    touched: str | None = None  # the last run or login that may have written files there
+    cloud: dict[str, str] = field(default_factory=dict)  # the provider's own notes
+
+
+@dataclass
+class Record:
+    path: str
+    outputs: str = "outputs"
+    machine: MachineRecord | None = None
+    last_run: Run | None = None
+    version: int = VERSION
+
+
+def has_id(folder: Path) -> bool:
+    return (folder / _ID_FILE).is_file()
+
+
+class State:
+    """A moved project folder keeps its machine; a copied one starts with none."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.id = _read_id(root)
+        self.record = self._load()
+
+    @property
+    def folder(self) -> Path:
+        if not self.id:
+            self.id = os.urandom(6).hex()
+            write_atomically(self.root / _ID_FILE, f"{self.id}\n".encode())
+            (self.root / _ID_FILE).with_name(".gitignore").write_text("*\n")
+        folder = home() / "projects" / self.id
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        return folder
+
+    @property
+    def machine_folder(self) -> Path:
+        """What is of no use once the machine is given back: its key, what was synced with it."""
+        return self.folder / "machine"
+
+    def forget_machine(self) -> None:
+        self.record.machine = None
+        self.save()
+        shutil.rmtree(self.machine_folder, ignore_errors=True)
+
+    def save(self) -> None:
+        encoding.save_json(self.folder / "state.json", self.record)
+
+    def name_machine(self, name: str) -> str:
+        slug = "-".join(re.findall(r"[a-z0-9]+", name.lower()))[:20].strip("-")
+        return f"{slug or 'project'}-{self.folder.name}"
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """One changing command at a time. The record is read anew under the lock."""
+        import filelock
+
+        home().mkdir(parents=True, exist_ok=True)
+        # Two first commands at once must agree on the id.
+        with filelock.FileLock(home() / "ids.lock", timeout=60):
+            self.id = _read_id(self.root)
+            self.record = self._load()
+            lock = filelock.FileLock(self.folder / "lock")
+            if not (self.folder / "state.json").exists():
+                self.save()
+        try:
+            lock.acquire(timeout=1)
+        except filelock.Timeout:
+            raise CloudtrainError(
+                "Another cloudtrain command is working on this project. "
+                "Wait until it has finished, then try again."
+            ) from None
+        try:
+            self.record = self._load()
+            self.save()  # the folder may have moved
+            yield
+        finally:
+            lock.release()
+
+    def _load(self) -> Record:
+        file = home() / "projects" / (self.id or "") / "state.json"
+        if not (self.id and file.exists()):
+            return Record(str(self.root))
+        record = encoding.load_json(file, Record, VERSION)
+        original = Path(record.path)
+        if _read_id(original) == self.id and not original.samefile(self.root):
+            self.id = None
+            return Record(str(self.root))
+        record.path = str(self.root)
+        return record
+
+
+def _read_id(root: Path) -> str | None:
+    found = (root / _ID_FILE).read_bytes().strip() if has_id(root) else b""
+    return found.decode() if re.fullmatch(rb"[0-9a-f]{12}", found) else None

@@ -1,0 +1,81 @@
+"""What a folder remembers between transfers: its files' hashes, and what was last synced."""
+
+import os
+import stat
+import time
+from pathlib import Path
+
+import msgspec
+import zstandard
+
+from cloudtrain import encoding
+from cloudtrain.files import write_atomically
+from cloudtrain.transfer.manifest import PIECE_SIZE, Contents, Entry, Manifest, hash_block
+from cloudtrain.transfer.walk import signature
+
+_VERSION = 1
+# A file written within one tick of a coarse clock can change again and keep its signature.
+_SETTLED_NS = 2_000_000_000
+_Hashes = dict[str, tuple[tuple[int, int, int], bytes]]
+
+
+class Index:
+    """Losing it is safe: files are hashed again, and one that differs is set aside."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._hashes: _Hashes = {}
+        self.synced: Contents = {}
+        self._dirty = False
+        try:
+            stored = encoding.check_version(encoding.unpack(file.read_bytes()), _VERSION, file)
+            self._hashes = encoding.convert(stored["hashes"], _Hashes)
+            self.synced = stored["synced"]
+        except (FileNotFoundError, ValueError, zstandard.ZstdError, msgspec.ValidationError):
+            pass
+
+    def describe(self, root: Path, path: str, status: os.stat_result) -> Entry:
+        if path.endswith("/"):
+            return Entry(0, 0, False, b"")
+        known, content = self._hashes.get(path, (None, b""))
+        if known != signature(status):
+            settled = abs(time.time_ns() - status.st_mtime_ns) > _SETTLED_NS
+            content = _hash_file(f"{root}/{path}", status.st_size)
+            if settled:
+                self.remember(path, status, content)
+        executable = bool(status.st_mode & stat.S_IXUSR)
+        return Entry(status.st_size, status.st_mtime_ns, executable, content)
+
+    def remember(self, path: str, status: os.stat_result, content: bytes) -> None:
+        self._hashes[path] = signature(status), content
+        self._dirty = True
+
+    def last_seen(self, least_size: int) -> Manifest:
+        return {
+            path: Entry(size, mtime_ns, False, content)
+            for path, ((size, mtime_ns, _), content) in self._hashes.items()
+            if size >= least_size
+        }
+
+    def mark_synced(self, path: str, content: bytes) -> None:
+        if self.synced.get(path) != content:
+            self.synced[path] = content
+            self._dirty = True
+
+    def forget(self, path: str) -> None:
+        self._hashes.pop(path, None)
+        self.synced.pop(path, None)
+        self._dirty = True
+
+    def save(self) -> None:
+        if self._dirty:
+            stored = {"version": _VERSION, "hashes": self._hashes, "synced": self.synced}
+            write_atomically(self._file, encoding.pack(stored))
+            self._dirty = False
+
+
+def _hash_file(file: str, size: int) -> bytes:
+    # Only `size` bytes, so that a log that keeps growing is described as it was when listed.
+    with open(file, "rb") as stream:
+        lengths = (min(PIECE_SIZE, size - offset) for offset in range(0, size, PIECE_SIZE))
+        return b"".join(hash_block(stream.read(length)) for length in lengths)

@@ -1,0 +1,1 @@
+"""What each command does, given a link to the machine. `Project` puts them together."""

@@ -1,0 +1,88 @@
+"""Giving the machine back, but only once its results are home."""
+
+import contextlib
+
+from cloudtrain.errors import CloudtrainError, UnreachableError, explained
+from cloudtrain.harvest import Scope
+from cloudtrain.link import Link
+from cloudtrain.results import Fetched
+from cloudtrain.runs import STOP_SECONDS
+from cloudtrain.verbs.fetch import Origin, fetch, from_backup, from_machine
+
+
+def down(link: Link, *, yes: bool, newest: bool, discard: bool) -> Fetched:
+    provider, record, host = link.provider, link.state.record, None
+    result = Fetched(str(link.state.root / record.outputs))
+    # First, since it fails with another account's credentials.
+    provider.condition()
+    if discard:
+        link.console.confirm(f"Give up all that is not fetched from {provider.label}?", yes=yes)
+        if not provider.rents:
+            with contextlib.suppress(UnreachableError):
+                link.agent.stop(STOP_SECONDS if provider.in_place else 0)
+                host = link.host
+    else:
+        if link.machine.touched:
+            result = (
+                _rescue(link, Scope(older_checkpoints=not newest, leftovers=True), yes) or result
+            )
+        host = None if provider.rents else link.host
+
+    # From here on a second `down` has nothing to fetch, and only finishes the removal.
+    link.machine.touched = link.machine.prepared = None
+    if record.last_run and record.last_run.state == "running":
+        record.last_run.state = "stopped"
+    link.state.save()
+    if provider.rents:
+        link.hang_up()
+    provider.release(host)
+    link.state.forget_machine()
+    return result
+
+
+def _rescue(link: Link, scope: Scope, yes: bool) -> Fetched | None:
+    provider, run = link.provider, None
+    state = provider.condition().state
+    if state == "ready":
+        with contextlib.suppress(UnreachableError):
+            run = link.agent.latest_run()
+    if run and run.state == "running":
+        link.console.confirm(
+            "The job is still running. Stop it, and give the machine back?", yes=yes
+        )
+    try:
+        with explained():
+            origin = _origin(link, state)
+            return fetch(link, origin, scope, every_file=True) if origin else None
+    except CloudtrainError as error:
+        kept = "Nothing was removed."
+        if provider.rents:
+            provider.pause()
+            kept = "The machine is now stopped; its disk and bucket are kept, and still bill."
+        raise CloudtrainError(
+            f"{error}\nThe results are not all home. {kept} Run `cloudtrain down` again, "
+            "or `cloudtrain down --discard` to give them up."
+        ) from error
+
+
+def _origin(link: Link, state: str) -> Origin | None:
+    if state == "ready":
+        try:
+            return _stopped_job(link)
+        except UnreachableError:
+            link.hang_up()
+            if (backup := from_backup(link)) and backup.complete:
+                return backup
+            raise
+    backup = from_backup(link)
+    if state == "none" or (backup and backup.complete):
+        return backup
+    link.console.say("The machine's disk may hold newer work than its backup.")
+    link.provider.wake()
+    return _stopped_job(link)
+
+
+def _stopped_job(link: Link) -> Origin:
+    with link.console.working("Waiting for the job to save and end", announce=False):
+        link.agent.stop(STOP_SECONDS)
+    return from_machine(link)

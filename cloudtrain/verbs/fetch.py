@@ -1,0 +1,104 @@
+"""Bringing results home, from the machine or from its backup."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cloudtrain import outputs
+from cloudtrain.console import count_text, names_text, size_text
+from cloudtrain.errors import CloudtrainError
+from cloudtrain.harvest import Harvest, Scope
+from cloudtrain.link import Link
+from cloudtrain.local_files import local_tree
+from cloudtrain.results import Fetched
+from cloudtrain.runs import Run
+from cloudtrain.transfer.engine import Source, send
+from cloudtrain.transfer.manifest import Contents, Manifest, differing, total_size
+from cloudtrain.transfer.tree import Tree, check_path
+
+_ROUNDS = 4
+
+
+@dataclass
+class Origin:
+    source: Source
+    harvest: Callable[[Scope], Harvest]
+    run: Run | None
+    complete: bool  # whether it holds all that the machine does
+
+
+def from_machine(link: Link) -> Origin:
+    return Origin(link.lanes, link.agent.harvest, link.agent.latest_run(), complete=True)
+
+
+def from_backup(link: Link) -> Origin | None:
+    bucket = link.provider.bucket()
+    if not (bucket and (snapshot := bucket.latest)):
+        return None
+    harvest, run = snapshot.harvest, snapshot.run
+    final = run.state != "running" and run.id == link.machine.touched
+    return Origin(bucket, lambda scope: harvest.without(harvest.unwanted(scope)), run, final)
+
+
+def fetch(link: Link, origin: Origin, scope: Scope, *, every_file: bool = False) -> Fetched:
+    """With `every_file`, it returns only once a fresh look finds nothing missing here."""
+    console, record = link.console, link.state.record
+    result = Fetched(str(link.state.root / record.outputs))
+    record.last_run = origin.run or record.last_run
+    link.state.save()
+    if link.provider.in_place:
+        return result
+
+    tree, top = local_tree(link.state), record.outputs + "/"
+    for round_left in reversed(range(_ROUNDS)):
+        with console.working("Comparing files", announce=False):
+            harvest = origin.harvest(scope)
+            files = _missing(tree, harvest)
+        if not files:
+            break
+        if not round_left:
+            raise CloudtrainError(
+                f"Could not fetch {names_text(list(files))}: it keeps changing. Stop what writes "
+                "to it, here or on the machine, and try again."
+            )
+        size = f"{count_text(len(files), 'file')} ({size_text(total_size(files))})"
+        console.say(f"Fetching {size} ...")
+        with console.transferring("Fetching", total_size(files)) as advance:
+            changed = send(files, origin.source, tree, advance, harvest.origins)
+            changed = harvest.with_companions(changed)
+            result.set_aside += tree.commit(list(changed), dict(tree.index.synced), [])
+        arrived = {path: entry for path, entry in files.items() if path not in changed}
+        result.files += len(arrived)
+        result.bytes += total_size(arrived)
+        if not every_file and changed.isdisjoint(harvest.newest):
+            if changed:
+                console.say(f"Skipped, since the job is writing it: {names_text(sorted(changed))}.")
+            break
+
+    if result.set_aside:
+        console.say(
+            f"Your own version of {names_text(result.set_aside)} is now under "
+            f"{top}{outputs.SET_ASIDE}."
+        )
+    if strays := [path for path in harvest.origins.values() if not path.startswith(top)]:
+        console.say(
+            f"The job wrote {names_text(strays)} outside {top}, so a new machine won't resume "
+            "from it: save under $CLOUDTRAIN_OUTPUT_DIR. "
+            + ("It is now" if scope.leftovers else "`down` and `fetch --all` put it")
+            + f" under {top}{outputs.ELSEWHERE}."
+        )
+    return result
+
+
+def _missing(tree: Tree, harvest: Harvest) -> Manifest:
+    for path in harvest.files:
+        check_path(path)
+        if not path.startswith(tree.outputs + "/"):
+            raise CloudtrainError(f"The machine offered {path}, outside outputs; nothing is taken.")
+    ours = tree.look_up(harvest.files)
+    same: Contents = {
+        p: e.content for p, e in ours.items() if e.content == harvest.files[p].content
+    }
+    for path, content in same.items():
+        tree.index.mark_synced(path, content)
+    tree.index.save()
+    return differing(harvest.files, ours, tree.index.synced)

@@ -1,0 +1,101 @@
+"""Bringing the machine's copy of the project up to date."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from cloudtrain import checkpoints, outputs
+from cloudtrain.checkpoints import Checkpoint
+from cloudtrain.console import count_text, names_text, size_text
+from cloudtrain.errors import CloudtrainError
+from cloudtrain.link import Link
+from cloudtrain.local_files import local_tree, project_files
+from cloudtrain.transfer.engine import send
+from cloudtrain.transfer.manifest import Contents, Manifest, differing, fingerprint, total_size
+from cloudtrain.transfer.tree import Tree
+from cloudtrain.transfer.walk import walk
+
+
+def upload_project(link: Link) -> bool:
+    """Whether anything had changed."""
+    if link.provider.in_place:
+        return False
+    agent, tree = link.agent, local_tree(link.state)
+    with link.console.working("Comparing files", announce=False), ThreadPoolExecutor(1) as pool:
+        # Both sides look at their files at the same time.
+        remote = pool.submit(agent.uploaded_fingerprint)
+        ours = project_files(tree)
+        if remote.result() == fingerprint(ours):
+            return False
+        theirs, synced = agent.uploaded()
+
+    files = differing(ours, theirs, synced)
+    edited = [p for p, e in ours.items() if p not in files and theirs[p].content != e.content]
+    if edited:
+        link.console.say(f"Changed on the machine only, and kept there: {names_text(edited)}.")
+    for path in ours.keys() - files.keys() - set(edited):
+        if (theirs[path].executable, synced[path]) != (ours[path].executable, ours[path].content):
+            files[path] = ours[path]
+    deleted = [path for path in synced if path not in ours]
+    if files or deleted:
+        _send(link, tree, files, synced, deleted)
+    return bool(files or deleted)
+
+
+def upload_outputs(link: Link, local: list[Checkpoint], remote: list[Checkpoint]) -> None:
+    """Give the machine what it lacks to resume: outputs, less older checkpoints and our own."""
+    tree = local_tree(link.state)
+    top, synced = tree.outputs + "/", tree.index.synced
+    own, held = checkpoints.newest(local), checkpoints.newest(remote)
+    needless = [*checkpoints.superseded(local), *(c for c in local if c.problem and (own or held))]
+    skipped = {top + file for checkpoint in needless for file in checkpoint.files}
+    skipped.add(f"{top}{outputs.OWN}/")
+    ours = tree.describe(walk(tree.root, top, skipped.__contains__))
+    theirs = link.agent.look_up([*ours, *(top + file for file in (held.files if held else ()))])
+
+    if own and held and _is_news(own, top, ours, theirs, synced):  # noqa: SIM102
+        if _is_news(held, top, theirs, ours, synced):
+            raise CloudtrainError(
+                f"Both this folder ({own.path}) and the machine ({held.path}) have trained on "
+                "since they were last the same. To resume from the machine's, move yours out of "
+                f"{tree.outputs}. To resume from yours, move it out, run `cloudtrain down`, "
+                "replace the fetched checkpoints with it and start again."
+            )
+    files = differing(ours, theirs, synced)
+    if held and not (own and (own.step or 0) > (held.step or 0)):
+        # The machine had these, and its trainer has since thrown them away.
+        files = {path: entry for path, entry in files.items() if synced.get(path) != entry.content}
+    elif own:
+        # Our good copy replaces one that was cut short there, which is set aside.
+        damaged = {top + file for c in remote if c.problem for file in c.files}
+        files |= {path: ours[path] for path in damaged.intersection(ours)}
+    if files:
+        _send(link, tree, files, synced, [])
+    for path, entry in files.items():
+        tree.index.mark_synced(path, entry.content)
+    tree.index.save()
+
+
+def _is_news(
+    checkpoint: Checkpoint, top: str, here: Manifest, there: Manifest, synced: Contents
+) -> bool:
+    """Whether the other side has never had this checkpoint."""
+    files = {top + file: here[top + file] for file in checkpoint.files if top + file in here}
+    unseen = {path: entry for path, entry in files.items() if synced.get(path) != entry.content}
+    return bool(differing(unseen, there, synced))
+
+
+def _send(link: Link, tree: Tree, files: Manifest, synced: Contents, deleted: list[str]) -> None:
+    with link.console.transferring("Uploading", total_size(files)) as advance:
+        if changed := send(files, tree, link.lanes, advance):
+            raise CloudtrainError(
+                f"{names_text(sorted(changed))} changed during the upload. Try again when nothing "
+                "is writing there, or list it in .cloudtrainignore."
+            )
+        replaceable = {path: synced[path] for path in (*files, *deleted) if path in synced}
+        displaced = link.agent.commit([], replaceable, deleted)
+    done = f"Uploaded {count_text(len(files), 'file')} ({size_text(total_size(files))})"
+    link.console.say(done + (f" and removed {len(deleted):,}." if deleted else "."))
+    if displaced:
+        link.console.say(
+            f"The machine had its own version of {names_text(displaced)}; it is now under "
+            f"{tree.outputs}/{outputs.SET_ASIDE} there."
+        )

@@ -1,0 +1,63 @@
+"""The agent: our own files and a few libraries, in a folder for each version."""
+
+import io
+import zipfile
+from collections.abc import Iterator
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+from cloudtrain.recipes import python
+from cloudtrain.recipes.probe import script
+from cloudtrain.recipes.site import Site, Step
+from cloudtrain.transfer.manifest import hash_block
+
+_PYTHONS = python.Versions((3, 11), (3, 14))
+_PARTS = ("agent/*.py", "checkpoints/*.py", "transfer/*.py")
+_MODULES = ("__init__", "encoding", "errors", "files", "harvest", "logs", "outputs", "runs")
+
+
+def command(root: str, *, backs_up: bool) -> list[str]:
+    # Isolated, so that nothing of the host's or the job's Python set-up can reach it.
+    folder = _folder(root, backs_up)
+    return [f"{folder}/python", "-I", "-S", "-X", "utf8", f"{folder}/lib"]
+
+
+def plan(site: Site, *, backs_up: bool) -> Iterator[Step]:
+    from cloudtrain.recipes import uv
+
+    def install() -> None:
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as bundle:
+            for name, data in _files(backs_up).items():
+                bundle.writestr(name, data)
+        interpreter = python.choose(site, _PYTHONS).path
+        site.must(
+            script("install_agent.sh", uv.path(site), interpreter, folder),
+            f"Can't install the agent on {site.host.name}. "
+            "Check its disk and its access to a package index, then try again.",
+            stdin=archive.getvalue(),
+        )
+
+    folder = _folder(site.facts.root, backs_up)
+    yield from uv.plan(site)
+    if site.run(["test", "-x", f"{folder}/python"]).exit_code:
+        yield from python.plan(site, _PYTHONS)
+        yield Step("Installing the agent", install)
+
+
+@cache
+def _folder(root: str, backs_up: bool) -> str:
+    return f"{root}/agent/{hash_block(b''.join(_files(backs_up).values())).hex()[:12]}"
+
+
+def _files(backs_up: bool) -> dict[str, bytes]:
+    package = Path(str(files("cloudtrain")))
+    paths = [package / f"{name}.py" for name in _MODULES]
+    paths += sorted(path for part in _PARTS for path in package.glob(part))
+    lock = files("cloudtrain.recipes") / "locks" / ("agent-aws.txt" if backs_up else "agent.txt")
+    return {
+        "requirements.txt": lock.read_bytes(),
+        "__main__.py": (package / "agent" / "__main__.py").read_bytes(),
+        **{path.relative_to(package.parent).as_posix(): path.read_bytes() for path in paths},
+    }

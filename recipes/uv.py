@@ -1,0 +1,66 @@
+"""uv, which installs everything else: from the host's index, or else through the client."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+from uv import find_uv_bin
+
+from cloudtrain.errors import UnreachableError
+from cloudtrain.recipes.index import index_variables
+from cloudtrain.recipes.probe import script
+from cloudtrain.recipes.site import Site, Step
+
+_REQUIREMENT = "uv==0.14.0"
+_OLDEST = (0, 9)
+
+
+def path(site: Site) -> str:
+    return next((uv.path for uv in site.facts.uvs if uv.version >= _OLDEST), f"{site.tools}/uv")
+
+
+def plan(site: Site) -> Iterator[Step]:
+    if not any(uv.version >= _OLDEST for uv in site.facts.uvs):
+        yield Step("Installing uv", lambda: _install(site))
+
+
+def _install(site: Site) -> None:
+    for python in site.facts.pythons[:1]:
+        if not site.run(script("uv_from_pip.sh", python.path, _REQUIREMENT, path(site))).exit_code:
+            return
+    site.must(
+        script("receive.sh", path(site)),
+        f"uv does not run on {site.host.name}. Check its free disk space, or install uv there.",
+        stdin=_download(site.facts.arch),
+    )
+
+
+def _download(arch: str) -> bytes:
+    name = "pip.ini" if os.name == "nt" else "pip.conf"
+    folders = [
+        *map(
+            Path, ("/etc", Path.home() / ".pip", Path.home() / "pip", Path.home() / ".config/pip")
+        ),
+        platformdirs.user_config_path("pip", appauthor=False, roaming=True),
+    ]
+    files = [folder / name for folder in folders]
+    configs = [file.read_text("utf-8", errors="replace") for file in files if file.is_file()]
+    with tempfile.TemporaryDirectory() as folder:
+        target = ["--target", folder, "--python-platform", f"{arch}-unknown-linux-gnu"]
+        done = subprocess.run(
+            [find_uv_bin(), "pip", "install", "--python", sys.executable, *target, _REQUIREMENT],
+            env={**os.environ, **index_variables(os.environ, configs)},
+            cwd=folder,
+            capture_output=True,
+            timeout=1800,
+        )
+        if done.returncode:
+            raise UnreachableError(
+                "Neither the machine nor this computer could download uv. Check their access to "
+                f"a package index.\n{done.stderr.decode(errors='replace').strip()}"
+            )
+        return next(file for file in Path(folder).glob("*/uv") if file.is_file()).read_bytes()
