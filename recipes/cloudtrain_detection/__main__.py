@@ -46,14 +46,14 @@ def _run(args: argparse.Namespace) -> int:
             print(f"The Object Detection API works with TensorFlow {tf.__version__}")
     except (tf.errors.OpError, ValueError, OSError) as error:
         # The API reports mistakes in the config and in the data as these.
-        if os.environ.get("CLOUDTRAIN_TRACEBACK"):
+        if os.environ.get("CLOUDTRAIN_DEBUG"):
             raise
         advice = f"Check {args.pipeline_config_path} and the files that it names."
         if isinstance(error, tf.errors.ResourceExhaustedError):
             advice = "If memory ran out, lower `batch_size` or the image size."
         raise UserError(
             f"Can't {args.command}: {cause(error)}\n"
-            f"{advice} Set CLOUDTRAIN_TRACEBACK=1 to see the whole error."
+            f"{advice} Set CLOUDTRAIN_DEBUG=1 to see the whole error."
         ) from error
     return 0
 

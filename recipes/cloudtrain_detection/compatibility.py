@@ -34,7 +34,7 @@ def load() -> None:
         # The API hides this import's failure, and fails much later with a NameError.
         importlib.import_module("pycocotools.cocoeval")
     except (ImportError, AttributeError, TypeError) as error:
-        if os.environ.get("CLOUDTRAIN_TRACEBACK"):
+        if os.environ.get("CLOUDTRAIN_DEBUG"):
             raise
         raise UserError(
             f"The Object Detection API doesn't load: {cause(error)}\n"

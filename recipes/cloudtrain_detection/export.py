@@ -20,11 +20,11 @@ from .errors import UserError
 def export(config_path: Path, prefix: Path, form: str, output: Path, image: Path | None) -> None:
     # Exporting is slow, so look for mistakes first.
     config = pipeline.read(config_path)
+    if form == "tflite":
+        _refuse_unless_convertible(config)
     labels = pipeline.labels(config)
     step = checkpoints.step(prefix)
     photo = picture.read(image) if image else None
-    if form == "tflite":
-        _refuse_unless_convertible(config)
 
     print(f"Exporting step {step}, which can take a few minutes")
     output.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Keeps notices about the API's age out of the log. Errors and other warnings still show."""
+"""Keeps notices about the API's age out of the log. Errors still show."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ ROUTINE = re.compile(
     r"deprecated|Instructions for updating|contrib module will not be included"
     r"|Maybe overwriting|Ignoring config override|depth of additional conv|Reduce to /job"
     r"|num_readers has been reduced|`num_readers` has been|untraced functions"
-    r"|Skipping full serialization|Importing a function|model_fn.*includes params"
+    r"|Skipping full serialization|non-serializable|Importing a function|model_fn.*includes params"
     r"|Forced number of epochs|Expected number of evaluation epochs"
     r"|Value in checkpoint could not be found|Detecting that an object or model"
 )
@@ -21,7 +21,7 @@ def reduce() -> None:
     """Call this before importing TensorFlow."""
     from absl import logging as absl_logging
 
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")  # warnings and errors only
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # of the C++ log, errors only
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # announces itself whatever the level
     for category in (DeprecationWarning, FutureWarning, SyntaxWarning):
         warnings.simplefilter("ignore", category)

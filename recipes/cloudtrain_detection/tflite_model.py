@@ -48,7 +48,9 @@ def detect(folder: Path, photo: Any) -> picture.Found:
     description = json.loads((folder / "model.json").read_text(encoding="utf-8"))
     wanted = description["input"]
     _, height, width, channels = wanted["shape"]
-    small = photo.convert("L" if channels == 1 else "RGB").resize((width, height), Image.BILINEAR)
+    small = photo.convert("L" if channels == 1 else "RGB").resize(
+        (width, height), Image.Resampling.BILINEAR
+    )
     pixels = (np.asarray(small).reshape(wanted["shape"]) - np.array(wanted["mean"])) / wanted["std"]
 
     interpreter = _interpreter((folder / "model.tflite").read_bytes())

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 
+import tensorflow as tf
+
 from . import checkpoints, pipeline, stopping
 from .compatibility import is_tf1
 from .errors import UserError
@@ -38,7 +40,9 @@ def train(args: argparse.Namespace) -> int:
     if resume:
         checkpoints.point_to(resume, args.model_dir)
         print(f"Resuming from step {first}")
-    print("Building the model, which can take a few minutes")
+    gpus = len(tf.config.experimental.list_physical_devices("GPU"))
+    device = {0: "the CPU", 1: "the GPU"}.get(gpus, f"{gpus} GPUs")
+    print(f"Building the model on {device}, which can take a few minutes")
     # The stock TensorFlow 2 trainer's checkpoint of step 0 may hold no weights.
     reached = run(config, args, resume if first else None)
     if reached < last:
