@@ -33,8 +33,8 @@ def place(photo: Photo, shape: Shape, usually_unturned: bool, problems: list[Pro
     if unturned is None and shape.orientation != 1:
         unturned = usually_unturned
         message = (
-            f"{photo.image} has an EXIF rotation, and nothing tells if the labelling tool applied "
-            f"it. The boxes are taken as drawn on the {'unturned' if unturned else 'upright'} photo."
+            f"{photo.image} has an EXIF rotation, and nothing tells if the labelling tool used "
+            f"it. The boxes are read as drawn on the {'unturned' if unturned else 'upright'} photo."
         )
         problems.append(Problem(photo.annotation, None, message, "noted"))
     width, height = shape.size[::-1] if unturned and shape.orientation >= 5 else shape.size
@@ -60,9 +60,7 @@ def _drawn_on(photo: Photo, actual: Size, shape: Shape, problems: list[Problem])
     stated = photo.size
     if not stated or stated == actual or (shape.orientation >= 5 and stated == actual[::-1]):
         return actual
-    differs = (
-        f"{photo.image} is {actual[0]}x{actual[1]}, but was labelled at {stated[0]}x{stated[1]}"
-    )
+    differs = f"{photo.image} is {actual[0]}x{actual[1]}, labelled at {stated[0]}x{stated[1]}"
     # Resizing rounds each side by up to a pixel.
     if abs(stated[0] * actual[1] - stated[1] * actual[0]) > max(*stated, *actual):
         raise BadInputError(f"{differs}. Put the original photo back, or label this one again.")

@@ -1,11 +1,8 @@
 """Protobuf's text format, read without a schema and with the position of every value."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from google.protobuf import text_encoding
 
 from cloudtrain.errors import UsageError
 
@@ -18,6 +15,9 @@ _TOKEN = re.compile(
     rf"(?:\s|\#.*)*+ (?: (?P<string>{_STRING}) | (?P<word>[\w.+-]+) | (?P<mark>.|\Z) )",
     re.VERBOSE | re.ASCII,
 )
+# What protobuf itself writes in a path: a backslash, a quote, or a byte of a non-ASCII letter.
+_PATH_ESCAPES = re.compile(r"""\\([\\"']|[23][0-7][0-7])""")
+_ESCAPE = re.compile(rb"""\\(?:[0-3]?[0-7]{1,2}|x[\da-fA-F]{2}|u[\da-fA-F]{4}|[abfnrtv\\"'])""")
 _CLOSERS = {"{": "}", "<": ">"}
 
 
@@ -35,24 +35,27 @@ class Field:
 
     @property
     def text(self) -> str | None:
-        """The value with its escapes undone, or None if protobuf would refuse them."""
+        """The value with its escapes undone, or None if they make no text."""
         if "\\" not in self.raw:
             return self.raw
         try:
-            return text_encoding.CUnescape(self.raw).decode()
+            return _ESCAPE.sub(_unescape, self.raw.encode()).decode()
         except ValueError:
             return None
 
-    def all(self, name: str) -> list["Field"]:
-        return [child for child in self.children if child.name == name]
+    @property
+    def path(self) -> str:
+        """The value as a path with forward slashes. In `data\\new`, `\\n` is no line break."""
+        escaped = "\\" not in _PATH_ESCAPES.sub("", self.raw)
+        return ((escaped and self.text) or self.raw).strip().replace("\\", "/")
 
-    def get(self, name: str) -> "Field | None":
-        return next(reversed(self.all(name)), None)
+    def all(self, name: str, *inner: str) -> list["Field"]:
+        found = [child for child in self.children if child.name == name]
+        return [each for child in found for each in child.all(*inner)] if inner else found
 
-    def walk(self) -> Iterator["Field"]:
-        for child in self.children:
-            yield child
-            yield from child.walk()
+    def get(self, name: str, *inner: str) -> "Field | None":
+        """The last one, which is the one that counts."""
+        return next(reversed(self.all(name, *inner)), None)
 
 
 def quote(text: str) -> str:
@@ -74,6 +77,12 @@ def read(file: Path, name: str) -> str:
 def parse(text: str, name: str) -> Field:
     """The whole file as one block. `name` is for messages."""
     return Field("", 1, 0, len(text), children=_Parser(text, name).block(None, "", 0))
+
+
+def _unescape(escape: re.Match[bytes]) -> bytes:
+    # Octal and \x stand for one byte of UTF-8, \u for a whole character.
+    character = escape[0].decode("unicode_escape")
+    return character.encode("utf-8" if escape[0].startswith(rb"\u") else "latin-1")
 
 
 class _Parser:
