@@ -51,14 +51,17 @@ def is_tf1() -> bool:
 
 
 def _use_keras_2() -> None:
-    """Some feature extractors, and Google's `official` models, import Keras by name."""
-    if not find_spec("tf_keras"):
-        return
-    keras = importlib.import_module("tf_keras")
-    for name in [name for name in sys.modules if name.split(".")[0] == "keras"]:
-        del sys.modules[name]
-    sys.modules["keras"] = keras
-    sys.modules["keras.applications"] = keras.applications
+    """The EfficientDet and ResNet extractors import Keras by name, and use its private parts."""
+    package = "tf_keras" if find_spec("tf_keras") else "keras"
+    keras: Any = importlib.import_module(package)
+    applications: Any = importlib.import_module(f"{package}.applications")
+    backend, resnet = (
+        importlib.import_module(f"{package}.src.{name}")
+        for name in ("backend", "applications.resnet")
+    )
+    keras.backend.is_tpu_strategy = backend.is_tpu_strategy
+    applications.resnet.ResNet = resnet.ResNet
+    sys.modules.update({"keras": keras, "keras.applications": applications})
 
 
 def _restore_moved_names() -> None:

@@ -88,7 +88,15 @@ def _refuse_unless_convertible(config: Any) -> None:
 def _write_tflite(
     config: Any, prefix: Path, labels: list[str], scratch: Path, output: Path
 ) -> None:
-    model = _backend().convert(config, prefix, scratch)
+    from tensorflow.lite.python.convert import ConverterError
+
+    try:
+        model = _backend().convert(config, prefix, scratch)
+    except ConverterError as error:
+        raise UserError(
+            f"This model can't become TFLite:\n{str(error).strip()[-600:]}\n"
+            "Export it with `--format saved-model`."
+        ) from error
     description = tflite_model.describe(model, config, _backend().to_array)
     described = metadata.add(model, description, labels)
     (output / "model.tflite").write_bytes(described or model)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import argparse
 import logging
+import os
+import sys
 import tempfile
 import threading
 from pathlib import Path
 from typing import Any
 
 import tensorflow.compat.v1 as tf
-from object_detection import export_tflite_ssd_graph_lib, exporter, model_lib
+from object_detection import export_tflite_ssd_graph_lib, exporter, model_hparams, model_lib
 
 from . import checkpoints, pipeline, stopping
 from .errors import UserError
@@ -37,6 +39,8 @@ def train(config: Any, args: argparse.Namespace, resume: Path | None) -> int:
         raise UserError("TensorFlow 1 trains on one machine. Leave out --num_workers.")
     if not config.eval_input_reader:  # the API wants one even to train
         config.eval_input_reader.add().CopyFrom(config.train_input_reader)
+    if resume:
+        config.train_config.ClearField("fine_tune_checkpoint")
     settings = tf.estimator.RunConfig(
         model_dir=str(args.model_dir),
         save_checkpoints_secs=args.checkpoint_every_secs,
@@ -63,7 +67,9 @@ def evaluate(config: Any, prefix: Path) -> dict[str, Any]:
 def _estimator(config: Any, settings: Any) -> Any:
     with tempfile.TemporaryDirectory() as scratch:
         path = pipeline.write(config, Path(scratch))
-        return model_lib.create_estimator_and_inputs(settings, pipeline_config_path=str(path))
+        # Without these, as model_main calls it, the API ignores `fine_tune_checkpoint`.
+        hparams = model_hparams.create_hparams()
+        return model_lib.create_estimator_and_inputs(settings, hparams, str(path))
 
 
 def write_saved_model(config: Any, prefix: Path, folder: Path) -> None:
@@ -88,6 +94,8 @@ def convert(config: Any, prefix: Path, scratch: Path) -> bytes:
         str(scratch / "tflite_graph.pb"), [image], outputs, {image: input_shape(config)}
     )
     converter.allow_custom_ops = True  # the post-processing, which every TFLite runtime has
+    # The converter is a program, which TensorFlow looks for on PATH.
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     return bytes(converter.convert())
 
 
