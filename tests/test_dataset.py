@@ -377,6 +377,12 @@ def test_a_failure_while_publishing_leaves_the_earlier_output(source, out, monke
     assert contents(out) == before
 
 
+def test_a_broken_file_is_named_when_no_format_is_found(tmp_path, out):
+    put(tmp_path / "all.json", '{\n"images": [,]}')
+    with pytest.raises(UsageError, match=r"all\.json:2: not valid JSON"):
+        convert(tmp_path, out)
+
+
 def test_refusals(source, out):
     for arguments, cause in (
         ({"validation": 20}, "between 0 and 1"),

@@ -103,9 +103,11 @@ def _format(folder: Folder, asked: str | None) -> str:
             f"{folder.root} has {' and '.join(present)} annotations. Choose one with --format."
         )
     if not present:
+        problems = voc.read(folder).problems + coco.read(folder).problems
+        listing = "".join(f"\n  {problem}" for problem in problems[:10])
         raise UsageError(
             f"{folder.root} has no readable Pascal VOC (.xml), COCO (.json) or YOLO (.txt) "
-            "annotations. Name the folder that has them, or add --format to see what is wrong."
+            f"annotations. Name the folder that has them, or add --format.{listing}"
         )
     return present[0]
 

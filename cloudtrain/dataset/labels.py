@@ -53,7 +53,7 @@ class Labels:
 
 
 def _tidy(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).split())
+    return " ".join(unicodedata.normalize("NFC", name).replace("\0", "").split())
 
 
 def _loose(name: str) -> str:

@@ -137,6 +137,9 @@ def _yaml_names(folder: Folder, path: str) -> Names:
         message = "not valid YAML. Check the indentation, and write paths with /."
         raise BadInputError(message, mark.line + 1 if mark else None) from error
     names = document.get("names", []) if isinstance(document, dict) else []
+    if names and "kpt_shape" in document:
+        # Their lines would pass for outlines, and give wrong boxes.
+        raise BadInputError("this is a pose dataset. Export it again for object detection.")
     if isinstance(names, list):
         names = {str(index): name for index, name in enumerate(names)}
     if not isinstance(names, dict) or not all(
