@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from cloudtrain.config import Config
     from cloudtrain.link import Link
 
+_LOGIN = "login"
+
 # The verbs are imported where they are used, so that `--help` and `status` start at once.
 
 
@@ -135,7 +137,7 @@ class Project:
         """The state of the machine and of the latest run."""
         state = State(self.root)
         if state.record.machine is None:
-            return Status(MachineStatus("none"), state.record.last_run)
+            return Status(MachineStatus("none"), state.last_run)
         from cloudtrain.verbs.status import status
 
         with self._link(state) as link:
@@ -152,7 +154,7 @@ class Project:
     ) -> Log:
         """Pass the latest run's log to `write`: from a byte offset, or its last `tail` lines."""
         state, write = State(self.root), write or self.console.log
-        last, failure = state.record.last_run, None
+        last, failure = state.last_run, None
         if state.record.machine:
             from cloudtrain.verbs.follow import show_log
 
@@ -185,16 +187,19 @@ class Project:
                 return run
             with self.console.working("Waiting for the job to save and end"):
                 run = link.agent.stop(grace) or run
+            link.state.saw(run)
             self.console.say(f"The job {reports.outcome(run)}.")
             return run
 
     @explained()
     def ssh(self, command: Sequence[str] = ()) -> int:
         """Run a command, or a shell, where and as the job runs. Returns its exit code."""
-        with self._changing() as state:
-            link = self._link(state)
-            if link.machine.root:
-                link.machine.touched = "login"
+        link = self._link(State(self.root))
+        if link.provider.rents and link.machine.root and link.machine.touched != _LOGIN:
+            # What the user writes there is in no backup, so `down` must look at the disk.
+            with self._changing() as state:
+                link = self._link(state)
+                link.machine.touched = _LOGIN
                 state.save()
         # One word is a shell line, as for ssh; several are a command and its arguments.
         words = ["-c", command[0] if len(command) == 1 else shlex.join(command)] if command else []

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cloudtrain.console import Console
 from cloudtrain.errors import UsageError
+from cloudtrain.spelling import nearest
 
 CONFIG_FILE = "cloudtrain.yaml"
 TEMPLATES = ("keras",)
@@ -15,8 +16,6 @@ _CODE = (".py", ".ipynb", ".sh")
 
 def scaffold(folder: Path, template: str, console: Console) -> None:
     from importlib.resources import files
-
-    from cloudtrain.config.document import nearest
 
     if template.lower() not in TEMPLATES:
         raise UsageError(f"There is no template `{template}`. {nearest(template, TEMPLATES)}")

@@ -57,4 +57,4 @@ class Session:
             ) from error
         finally:
             answered.set()
-        return rpc.result(reply, rpc.signature(Service, name)[1])
+        return rpc.result(reply, rpc.signature(getattr(Service, name))[1])

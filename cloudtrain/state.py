@@ -11,7 +11,7 @@ from typing import Any
 
 import platformdirs
 
-from cloudtrain import encoding
+from cloudtrain import encoding, runs
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.files import write_atomically
 from cloudtrain.runs import Run
@@ -43,7 +43,6 @@ class Record:
     path: str
     outputs: str = "outputs"
     machine: MachineRecord | None = None
-    last_run: Run | None = None
     version: int = VERSION
 
 
@@ -73,6 +72,16 @@ class State:
     def machine_folder(self) -> Path:
         """What is of no use once the machine is given back: its key, what was synced with it."""
         return self.folder / "machine"
+
+    @property
+    def last_run(self) -> Run | None:
+        """As last seen. It has a file of its own, which needs no lock."""
+        file = self.folder / "last-run.json" if self.id else None
+        return encoding.load_json(file, Run, runs.VERSION) if file and file.exists() else None
+
+    def saw(self, run: Run | None) -> None:
+        if run and run != self.last_run:
+            encoding.save_json(self.folder / "last-run.json", run)
 
     def forget_machine(self) -> None:
         self.record.machine = None

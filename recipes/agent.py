@@ -7,14 +7,13 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-from cloudtrain.recipes import python
+from cloudtrain.recipes import python, uv
 from cloudtrain.recipes.probe import script
 from cloudtrain.recipes.site import Site, Step
 from cloudtrain.transfer.manifest import hash_block
 
 _PYTHONS = python.Versions((3, 11), (3, 14))
-_PARTS = ("agent/*.py", "checkpoints/*.py", "transfer/*.py")
-_MODULES = ("__init__", "encoding", "errors", "files", "harvest", "logs", "outputs", "runs")
+_PARTS = ("*.py", "agent/*.py", "checkpoints/*.py", "transfer/*.py")
 
 
 def command(root: str, *, backs_up: bool) -> list[str]:
@@ -24,8 +23,6 @@ def command(root: str, *, backs_up: bool) -> list[str]:
 
 
 def plan(site: Site, *, backs_up: bool) -> Iterator[Step]:
-    from cloudtrain.recipes import uv
-
     def install() -> None:
         archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as bundle:
@@ -53,8 +50,7 @@ def _folder(root: str, backs_up: bool) -> str:
 
 def _files(backs_up: bool) -> dict[str, bytes]:
     package = Path(str(files("cloudtrain")))
-    paths = [package / f"{name}.py" for name in _MODULES]
-    paths += sorted(path for part in _PARTS for path in package.glob(part))
+    paths = sorted(path for part in _PARTS for path in package.glob(part))
     lock = files("cloudtrain.recipes") / "locks" / ("agent-aws.txt" if backs_up else "agent.txt")
     return {
         "requirements.txt": lock.read_bytes(),

@@ -42,9 +42,8 @@ def _install(site: Site) -> None:
 def _download(arch: str) -> bytes:
     name = "pip.ini" if os.name == "nt" else "pip.conf"
     folders = [
-        *map(
-            Path, ("/etc", Path.home() / ".pip", Path.home() / "pip", Path.home() / ".config/pip")
-        ),
+        Path("/etc"),
+        *(Path.home() / folder for folder in (".pip", "pip", ".config/pip")),
         platformdirs.user_config_path("pip", appauthor=False, roaming=True),
     ]
     files = [folder / name for folder in folders]

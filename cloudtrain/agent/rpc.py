@@ -28,9 +28,9 @@ def read_frame(read: Callable[[int], bytes]) -> Any:
 
 
 @cache
-def signature(service: type, name: str) -> tuple[list[Any], Any]:
+def signature(method: Callable[..., object]) -> tuple[list[Any], Any]:
     """The types of a method's arguments and of its result."""
-    hints = get_type_hints(getattr(service, name))
+    hints = get_type_hints(method)
     result = hints.pop("return")
     return list(hints.values()), result
 
@@ -54,7 +54,7 @@ def serve(service: object) -> None:
 def _answer(service: object, name: str, arguments: list[object]) -> tuple[int, object]:
     """An exit code and the result, which is the message if the code is not zero."""
     try:
-        kinds, _ = signature(type(service), name)
+        kinds, _ = signature(getattr(type(service), name))
         return 0, getattr(service, name)(*map(encoding.convert, arguments, kinds))
     except CloudtrainError as error:
         return error.exit_code, str(error)

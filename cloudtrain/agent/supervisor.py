@@ -8,12 +8,15 @@ import sys
 import threading
 import time
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from cloudtrain.agent import environment, processes
-from cloudtrain.agent.backup import Backup
 from cloudtrain.agent.journal import RunFolder
 from cloudtrain.agent.place import Place
 from cloudtrain.runs import Run, RunState
+
+if TYPE_CHECKING:
+    from cloudtrain.agent.backup import Backup
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LEFTOVER_GRACE = 10
@@ -25,7 +28,12 @@ def supervise(place: Place, run_id: str, *bucket: str) -> None:
     sys.stdin.read()
     folder = RunFolder(place, run_id)
     run = folder.stored()
-    backup = Backup(folder, *bucket) if bucket else None
+    backup = None
+    if bucket:
+        # Only a rented machine has boto3.
+        from cloudtrain.agent.backup import Backup
+
+        backup = Backup(folder, *bucket)
     over, shutting_down = threading.Event(), threading.Event()
 
     def on_shutdown(*_: object) -> None:
@@ -78,7 +86,7 @@ def _run_job(place: Place, run: Run) -> int:
             return code if code >= 0 else 128 - code
 
 
-def _watch(place: Place, run: Run, backup: Backup | None, over: threading.Event) -> None:
+def _watch(place: Place, run: Run, backup: "Backup | None", over: threading.Event) -> None:
     """Verify checkpoints while they are still in memory, so that `status` need not."""
     pause: float = _LOOK_EVERY
     while not over.wait(pause):

@@ -1,7 +1,5 @@
 """A YAML file as plain text values, with the line of each key."""
 
-import difflib
-from collections.abc import Iterable
 from pathlib import Path
 
 import yaml
@@ -13,14 +11,6 @@ Key = tuple[str | int, ...]
 _LARGEST = 256 << 10
 _MOST_VALUES = 10_000
 _DEEPEST = 8
-
-
-def nearest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest choice, or else all of them."""
-    spelled = {choice.lower(): choice for choice in choices}
-    if close := difflib.get_close_matches(word.lower(), spelled, n=1):
-        return f"Did you mean `{spelled[close[0]]}`?"
-    return f"Choose from: {', '.join(spelled.values())}."
 
 
 class Document:

@@ -7,7 +7,8 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from cloudtrain.config.document import Document, nearest
+from cloudtrain.config.document import Document
+from cloudtrain.spelling import nearest
 from cloudtrain.config.model import PROVIDER_KEYS, Config, Limits, Machine
 from cloudtrain.errors import UsageError
 

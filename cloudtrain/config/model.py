@@ -16,7 +16,8 @@ from pydantic import (
     StringConstraints,
 )
 
-from cloudtrain.config.document import Document, nearest
+from cloudtrain.config.document import Document
+from cloudtrain.spelling import nearest
 from cloudtrain.errors import UsageError
 from cloudtrain.hosts.address import parse_address
 from cloudtrain.recipes.stacks import STACKS, find_stack

@@ -26,11 +26,11 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
 class Dialer:
-    def __init__(self, route: Route, known_hosts: Path, ask: AskSecret, is_jump: bool = False):
+    def __init__(self, route: Route, known_hosts: Path, ask: AskSecret) -> None:
         self.route = route
         self._known_hosts = known_hosts
-        self._login = Login(route, ask, is_jump=is_jump)
-        self._jump = route.jump and Dialer(route.jump, known_hosts, ask, is_jump=True)
+        self._login = Login(route, ask)
+        self._jump = route.jump and Dialer(route.jump, known_hosts, ask)
 
     def dial(self, cleanup: contextlib.ExitStack) -> paramiko.Transport:
         """A logged-in connection. All that it needs is closed with `cleanup`."""

@@ -5,8 +5,10 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import paramiko
+from paramiko.pkey import UnknownKeyType
 
 from cloudtrain.errors import CloudtrainError, UsageError
 from cloudtrain.hosts.ssh_config import Route
@@ -20,11 +22,10 @@ _Credential = paramiko.PKey | str
 
 
 class Login:
-    def __init__(self, route: Route, ask: AskSecret, *, is_jump: bool) -> None:
+    def __init__(self, route: Route, ask: AskSecret) -> None:
         self._route = route
         self._ask = ask
-        # The variable holds the password of the destination, and no jump host may see it.
-        self._given = None if is_jump else os.environ.get(PASSWORD_VARIABLE)
+        self._given = os.environ.get(PASSWORD_VARIABLE) if route.uses_given_password else None
         self._working: _Credential | None = None
         self._methods = {"publickey", "password"}
         self._agent_lock = threading.Lock()
@@ -89,7 +90,7 @@ class Login:
                 yield _load_key(file, None)
             except (TypeError, paramiko.PasswordRequiredException):
                 locked.append(file)
-            except (ValueError, paramiko.SSHException, paramiko.UnknownKeyType) as error:
+            except (ValueError, paramiko.SSHException, UnknownKeyType) as error:
                 if named and not self._agent_keys():
                     raise UsageError(
                         f"{file} is not a private key in OpenSSH or PEM form. "
@@ -114,7 +115,9 @@ class Login:
 
 
 def _load_key(file: Path, passphrase: str | None) -> paramiko.PKey:
-    return paramiko.PKey.from_path(file, passphrase.encode() if passphrase else None)
+    # It is annotated as text, but handed to a library that takes only bytes.
+    secret: Any = passphrase.encode() if passphrase else None
+    return paramiko.PKey.from_path(file, secret)
 
 
 def _public_half(file: Path) -> str:

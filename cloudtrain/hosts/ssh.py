@@ -20,9 +20,9 @@ class SshHost(Host):
     def __init__(self, dialer: Dialer) -> None:
         self.name = str(dialer.route)
         self._dialer = dialer
-        with contextlib.ExitStack() as cleanup:
-            self._transport = dialer.dial(cleanup)
-            self._cleanup = cleanup.pop_all()
+        self._cleanup = contextlib.ExitStack()
+        self._transports: list[paramiko.Transport] = []
+        self._dial()
 
     def _launch(self) -> Process:
         return _SshProcess(self._execute(["bash", "--norc", "-c", LAUNCHER]), self.name)
@@ -38,9 +38,22 @@ class SshHost(Host):
     def close(self) -> None:
         self._cleanup.close()
 
+    def _dial(self) -> paramiko.Transport:
+        with contextlib.ExitStack() as cleanup:
+            self._transports.append(self._dialer.dial(cleanup))
+            self._cleanup.push(cleanup.pop_all())
+        return self._transports[-1]
+
+    def _open_channel(self) -> paramiko.Channel:
+        # A server with a low MaxSessions refuses another channel, but takes another connection.
+        for transport in self._transports:
+            with contextlib.suppress(paramiko.ChannelException):
+                return transport.open_session(timeout=CONNECT_SECONDS * 2)
+        return self._dial().open_session(timeout=CONNECT_SECONDS * 2)
+
     def _execute(self, command: Sequence[str], *, terminal: bool = False) -> paramiko.Channel:
         try:
-            channel = self._transport.open_session(timeout=CONNECT_SECONDS * 2)
+            channel = self._open_channel()
             if terminal:
                 user_terminal.request(channel)
             channel.exec_command(shlex.join(command))

@@ -28,6 +28,7 @@ class Route:
     key_alias: str | None = None
     known_hosts: list[Path] = field(default_factory=list)
     host_key: str | None = None  # known in advance; nothing else is accepted
+    uses_given_password: bool = True  # the one in the environment, meant for one host only
 
     def __str__(self) -> str:
         return f"{self.user}@{self.host}" + ("" if self.port == 22 else f":{self.port}")
@@ -66,6 +67,7 @@ def _route(text: str, config: str, depth: int) -> Route:
         *before, last = (jump.strip() for jump in jumps.split(","))
         hop = f"ssh -J {','.join(before)} {last}" if before else last
         route.jump = _route(hop, config, depth + 1)
+        route.jump.uses_given_password = False
     return route
 
 

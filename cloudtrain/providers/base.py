@@ -44,7 +44,7 @@ class Provider(ABC):
     @abstractmethod
     def connect(self) -> "Host": ...
 
-    def acquire(self, config: "Config", *, yes: bool) -> bool:
+    def acquire(self, config: "Config", *, yes: bool, upload_size: int) -> bool:
         """Make the machine exist and run. Returns whether that took any change."""
         return False
 
@@ -58,8 +58,8 @@ class Provider(ABC):
             self.console.say(f"{self.project_folder} on {self.label} was left as it is.")
         elif (result := host.run(["rm", "-rf", "--", self.project_folder], timeout=3600)).exit_code:
             raise CloudtrainError(
-                f"Can't remove {self.project_folder} on {self.label}: {result.text[-300:].strip()}\n"
-                "Remove it yourself, then run `cloudtrain down` again."
+                f"Can't remove {self.project_folder} on {self.label}. Remove it yourself, "
+                f"then run `cloudtrain down` again.\n{result.text[-300:].strip()}"
             )
 
     def adopt(self, settings: dict[str, Any]) -> None:
@@ -78,6 +78,9 @@ class Provider(ABC):
         return None
 
     # For providers that rent.
+
+    def limit(self, host: "Host", config: "Config") -> None:  # noqa: B027
+        """Tell the machine when to stop by itself."""
 
     def bucket_address(self) -> tuple[str, str] | None:
         return None

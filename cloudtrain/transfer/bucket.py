@@ -7,7 +7,7 @@ says which packs make up which files.
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from cloudtrain import encoding
+from cloudtrain import aws_errors, encoding
 from cloudtrain.harvest import Harvest
 from cloudtrain.runs import Run
 from cloudtrain.transfer.manifest import Manifest, Piece, hash_block, pieces
@@ -34,7 +34,7 @@ class Bucket:
         self._packs: dict[str, list[bytes]] = {}
         self._where: dict[bytes, str] = {}
         self.latest: Snapshot | None = None
-        if key := max(self._keys("snapshots/"), default=None):
+        if key := max(list_keys(s3, name, "snapshots/"), default=None):
             stored = encoding.check_version(encoding.unpack(self._get(key)), _VERSION, name)
             self._adopt(encoding.convert(stored, Snapshot))
 
@@ -68,14 +68,8 @@ class Bucket:
         self._adopt(snapshot)
         # The snapshot before stays whole, for a client that is reading it right now.
         keep = {_key(number), _key(number - 1), *used, *(previous.packs if previous else ())}
-        self._delete([key for key in self._keys("packs/", "snapshots/") if key not in keep])
-
-    def _delete(self, keys: list[str]) -> None:
-        for start in range(0, len(keys), 1000):
-            self._s3.delete_objects(
-                Bucket=self._name,
-                Delete={"Objects": [{"Key": key} for key in keys[start : start + 1000]]},
-            )
+        keys = list_keys(self._s3, self._name, "packs/", "snapshots/")
+        delete_keys(self._s3, self._name, [key for key in keys if key not in keep])
 
     def _adopt(self, snapshot: Snapshot) -> None:
         self.latest, self._packs, self._where = snapshot, {}, {}
@@ -86,17 +80,24 @@ class Bucket:
         self._packs[pack] = hashes
         self._where.update(dict.fromkeys(hashes, pack))
 
+    @aws_errors.explained()
     def _get(self, key: str) -> bytes:
         return self._s3.get_object(Bucket=self._name, Key=key)["Body"].read()
 
-    def _keys(self, *prefixes: str) -> list[str]:
-        paginator = self._s3.get_paginator("list_objects_v2")
-        return [
-            item["Key"]
-            for prefix in prefixes
-            for page in paginator.paginate(Bucket=self._name, Prefix=prefix)
-            for item in page.get("Contents", [])
-        ]
+
+def list_keys(s3: "S3Client", bucket: str, *prefixes: str) -> list[str]:
+    return [
+        item["Key"]
+        for prefix in prefixes
+        for page in s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+        for item in page.get("Contents", [])
+    ]
+
+
+def delete_keys(s3: "S3Client", bucket: str, keys: list[str]) -> None:
+    for start in range(0, len(keys), 1000):
+        batch = keys[start : start + 1000]
+        s3.delete_objects(Bucket=bucket, Delete={"Objects": [{"Key": key} for key in batch]})
 
 
 def _key(number: int) -> str:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from xxhash import xxh3_128_digest as hash_block
+import xxhash
 
+hash_block = xxhash.xxh3_128_digest
 PIECE_SIZE = 4 << 20
 HASH_SIZE = len(hash_block(b""))
 

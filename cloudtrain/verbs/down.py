@@ -1,6 +1,7 @@
 """Giving the machine back, but only once its results are home."""
 
 import contextlib
+from dataclasses import replace
 
 from cloudtrain.errors import CloudtrainError, UnreachableError, explained
 from cloudtrain.harvest import Scope
@@ -18,20 +19,20 @@ def down(link: Link, *, yes: bool, newest: bool, discard: bool) -> Fetched:
     if discard:
         link.console.confirm(f"Give up all that is not fetched from {provider.label}?", yes=yes)
         if not provider.rents:
-            with contextlib.suppress(UnreachableError):
-                link.agent.stop(STOP_SECONDS if provider.in_place else 0)
+            # This is also how the record of a host that is gone for good is dropped.
+            with contextlib.suppress(CloudtrainError):
                 host = link.host
+                link.agent.stop(STOP_SECONDS if provider.in_place else 0)
     else:
-        if link.machine.touched:
-            result = (
-                _rescue(link, Scope(older_checkpoints=not newest, leftovers=True), yes) or result
-            )
+        if link.machine.touched or (link.machine.prepared and not provider.rents):
+            scope = Scope(older_checkpoints=not newest, leftovers=True)
+            result = _rescue(link, scope, yes) or result
         host = None if provider.rents else link.host
 
     # From here on a second `down` has nothing to fetch, and only finishes the removal.
     link.machine.touched = link.machine.prepared = None
-    if record.last_run and record.last_run.state == "running":
-        record.last_run.state = "stopped"
+    if (run := link.state.last_run) and run.state == "running":
+        link.state.saw(replace(run, state="stopped" if discard else "interrupted"))
     link.state.save()
     if provider.rents:
         link.hang_up()

@@ -43,8 +43,7 @@ def fetch(link: Link, origin: Origin, scope: Scope, *, every_file: bool = False)
     """With `every_file`, it returns only once a fresh look finds nothing missing here."""
     console, record = link.console, link.state.record
     result = Fetched(str(link.state.root / record.outputs))
-    record.last_run = origin.run or record.last_run
-    link.state.save()
+    link.state.saw(origin.run)
     if link.provider.in_place:
         return result
 
@@ -60,8 +59,9 @@ def fetch(link: Link, origin: Origin, scope: Scope, *, every_file: bool = False)
                 f"Could not fetch {names_text(list(files))}: it keeps changing. Stop what writes "
                 "to it, here or on the machine, and try again."
             )
-        size = f"{count_text(len(files), 'file')} ({size_text(total_size(files))})"
-        console.say(f"Fetching {size} ...")
+        if every_file:
+            size = size_text(total_size(files))
+            console.say(f"Fetching {count_text(len(files), 'file')} ({size}).")
         with console.transferring("Fetching", total_size(files)) as advance:
             changed = send(files, origin.source, tree, advance, harvest.origins)
             changed = harvest.with_companions(changed)

@@ -39,4 +39,5 @@ def show_log(
         write(data)
         lost_at, waits, tail = None, follow, None
         if len(data) < PART_SIZE and not (follow and run.state == "running"):
+            link.state.saw(run)
             return Log(run, offset)

@@ -10,11 +10,12 @@ from cloudtrain.verbs.fetch import from_backup
 
 
 def status(link: Link) -> Status:
-    provider, run = link.provider, link.state.record.last_run
+    provider, run = link.provider, link.state.last_run
     try:
         machine = provider.condition()
         if machine.state == "ready":
             current = link.agent.latest_run() if link.machine.root else None
+            link.state.saw(current)
             if link.machine.prepared is None:
                 detail = "Its set-up is not finished. If nothing is at it, run `cloudtrain up`."
                 machine = replace(machine, state="starting", detail=detail)

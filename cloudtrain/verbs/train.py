@@ -44,8 +44,7 @@ def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequen
     command = f"{config.run} {shlex.join(args)}".strip()
     job = Job(run_id, command, config.env, resume, link.provider.bucket_address())
     run, notes = link.agent.start(job)
-    state.record.last_run = run
-    state.save()
+    state.saw(run)
     for note in notes:
         link.console.say(note)
     return run

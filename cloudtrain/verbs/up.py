@@ -10,21 +10,25 @@ from cloudtrain.recipes import gpu, setup_command
 from cloudtrain.recipes.environment import Environment
 from cloudtrain.recipes.stacks import find_stack
 from cloudtrain.results import Up
+from cloudtrain.transfer.manifest import total_size
 from cloudtrain.verbs.upload import upload_project
 
 
 def up(link: Link, config: Config, *, yes: bool) -> Up:
     state, machine = link.state, link.machine
-    if link.provider.rents and state.record.machine is None:
+    size = 0
+    if link.provider.rents:
+        # What can't be uploaded fails here, before renting.
         with link.console.working("Reading the project", announce=False):
-            project_files(local_tree(state))  # what can't be uploaded fails before renting
-    changed = link.provider.acquire(config, yes=yes)
+            size = total_size(project_files(local_tree(state)))
+    changed = link.provider.acquire(config, yes=yes, upload_size=size)
     gpus = gpu.choose(link.site, *config.machine.wanted_gpu)
     # Only now, so that a mistyped address leaves no record.
     machine.root = link.site.facts.root
     state.record.machine = machine
     state.save()
 
+    link.provider.limit(link.host, config)
     changed |= prepare(link, config)
     where = ", ".join(gpus) or "the CPU"
     if not gpus and config.machine.gpu != "none":

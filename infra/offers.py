@@ -1,0 +1,117 @@
+"""What could be rented for a config, found out without renting anything."""
+
+from dataclasses import dataclass
+
+import boto3
+
+from cloudtrain.config import Config
+from cloudtrain.spelling import nearest
+from cloudtrain.infra import catalog
+from cloudtrain.infra.cloud import Cloud, where
+from cloudtrain.infra.images import Image, find_image
+
+_ROOM_GIGABYTES = 60
+
+
+@dataclass
+class Offer:
+    region: str
+    places: list[tuple[str, str]]  # instance type and zone, in the order to try them
+    image: Image
+    disk: int
+
+    @property
+    def types(self) -> list[str]:
+        return list(dict.fromkeys(kind for kind, _ in self.places))
+
+
+def regions(config: Config) -> list[str]:
+    session = boto3.Session()
+    wanted = list(dict.fromkeys(config.machine.regions)) or [session.region_name]
+    if not wanted[0]:
+        raise config.error("machine.provider", "name a region, as in `regions: [us-east-1]`.")
+    known = [
+        region
+        for partition in session.get_available_partitions()
+        for region in session.get_available_regions("ec2", partition)
+    ]
+    for region in wanted:
+        if region not in known:
+            raise config.error(
+                "machine.regions", f"`{region}` is unknown. {nearest(region, known)}"
+            )
+    return wanted
+
+
+def wanted_types(config: Config) -> list[str]:
+    gpu, number = config.machine.wanted_gpu
+    if config.machine.instance_type:
+        return [config.machine.instance_type]
+    if gpu != "any" and gpu not in catalog.GPUS:
+        raise config.error("machine.gpu", f"AWS rents no {gpu}. {nearest(gpu, catalog.GPUS)}")
+    if not (types := catalog.types_for(gpu, number)):
+        raise config.error("machine.gpu", f"no AWS machine has {number} GPUs. Ask for up to 8.")
+    return [kind.name for kind in types]
+
+
+def find_offers(config: Config, upload_size: int) -> list[Offer]:
+    types, offers = wanted_types(config), []
+    clouds = [Cloud(region) for region in regions(config)]
+    for cloud in clouds:
+        if not (places := _places(cloud, types)):
+            continue
+        image = find_image(cloud, with_driver=_inspect(cloud, config, places[0][0]))
+        least = image.gigabytes + upload_size // 10**9
+        # Room for the stack and checkpoints, and for a changed data set beside the old one.
+        disk = config.machine.disk or least + upload_size // 10**9 + _ROOM_GIGABYTES
+        if disk < least:
+            raise config.error("machine.disk", f"image and project need {least} GB. Ask for more.")
+        offers.append(Offer(cloud.region, places, image, disk))
+    if offers:
+        return offers
+
+    missing = f"is not offered in {', '.join(cloud.region for cloud in clouds)}."
+    if config.machine.instance_type:
+        advice = nearest(types[0], sorted({kind for kind, _ in _offerings(clouds[0], [])}))
+        raise config.error("machine.instance_type", f"`{types[0]}` {missing} {advice[:200]}")
+    gpu = config.machine.wanted_gpu.name
+    if successor := catalog.SUCCESSORS.get(gpu):
+        raise config.error("machine.gpu", f"the {gpu} {missing} The nearest is `gpu: {successor}`.")
+    raise config.error("machine.gpu", f"`{gpu}` {missing} Add others to `regions`.")
+
+
+def _places(cloud: Cloud, types: list[str]) -> list[tuple[str, str]]:
+    # Local Zones need subnets of their own, and have other prices.
+    usual = [place for place in _offerings(cloud, types) if place[1][:-1] == cloud.region]
+    return sorted(usual, key=lambda place: (types.index(place[0]), place[1]))
+
+
+def _offerings(cloud: Cloud, types: list[str]) -> list[tuple[str, str]]:
+    pages = cloud.ec2.get_paginator("describe_instance_type_offerings").paginate(
+        LocationType="availability-zone", Filters=where({"instance-type": types} if types else {})
+    )
+    return [
+        (offering["InstanceType"], offering["Location"])
+        for page in pages
+        for offering in page["InstanceTypeOfferings"]
+    ]
+
+
+def _inspect(cloud: Cloud, config: Config, name: str) -> bool:
+    """Refuse a type that can't do the job. Returns whether it needs the image with a driver."""
+    (kind,) = cloud.ec2.describe_instance_types(InstanceTypes=[name])["InstanceTypes"]  # type: ignore[list-item]
+    if "x86_64" not in kind["ProcessorInfo"]["SupportedArchitectures"]:
+        raise config.error("machine.instance_type", f"{name} is not x86. Choose one that is.")
+    gpu, number = config.machine.wanted_gpu
+    if gpu == "none":
+        return False
+    cards = [c for c in kind.get("GpuInfo", {}).get("Gpus", []) if c["Manufacturer"] == "NVIDIA"]
+    fits = (c for c in cards if gpu == "any" or set(gpu.split()) <= set(c["Name"].upper().split()))
+    if config.machine.instance_type and sum(card["Count"] for card in fits) < number:
+        has = ", ".join(f"{c['Count']} x {c['Name']}" for c in cards if c["Count"])
+        raise config.error(
+            "machine.instance_type",
+            f"{name} has {has or 'no whole NVIDIA GPU'}, which is not what `gpu` asks for. "
+            "Choose another type, or set `gpu: none` to train on its CPU.",
+        )
+    return True

@@ -1,0 +1,21 @@
+"""The bucket for backups. S3 makes new buckets private and encrypted."""
+
+from typing import Any
+
+from cloudtrain.aws_errors import tolerating
+from cloudtrain.infra.cloud import Cloud
+from cloudtrain.transfer.bucket import delete_keys, list_keys
+
+
+def create(cloud: Cloud, inputs: dict[str, str]) -> dict[str, str]:
+    place: Any = {"CreateBucketConfiguration": {"LocationConstraint": cloud.region}}
+    with tolerating("BucketAlreadyOwnedByYou"):
+        cloud.s3.create_bucket(Bucket=cloud.name, **({} if cloud.region == "us-east-1" else place))
+    cloud.s3.put_bucket_tagging(Bucket=cloud.name, Tagging={"TagSet": cloud.tags})
+    return {}
+
+
+def delete(cloud: Cloud) -> None:
+    with tolerating("NoSuchBucket"):
+        delete_keys(cloud.s3, cloud.name, list_keys(cloud.s3, cloud.name, ""))
+        cloud.s3.delete_bucket(Bucket=cloud.name)

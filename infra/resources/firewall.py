@@ -1,0 +1,46 @@
+"""The security group: SSH from one range of addresses, and nothing else."""
+
+from functools import partial
+from typing import Any
+
+from cloudtrain.aws_errors import tolerating
+from cloudtrain.infra.cloud import Cloud
+from cloudtrain.infra.resources.patience import patiently
+
+
+def create(cloud: Cloud, inputs: dict[str, str]) -> dict[str, str]:
+    """It lets nobody in until `admit`."""
+    for group in cloud.ec2.describe_security_groups(Filters=cloud.ours)["SecurityGroups"]:
+        return {"group": group["GroupId"]}
+    made = cloud.ec2.create_security_group(
+        GroupName=cloud.name,
+        Description="SSH to a cloudtrain machine",
+        VpcId=inputs["vpc"],
+        TagSpecifications=cloud.tagged("security-group"),
+    )
+    return {"group": made["GroupId"]}
+
+
+def admit(cloud: Cloud, cidr: str) -> None:
+    """Not through Pulumi: the client's address changes, and every command must cope quickly."""
+    for group in cloud.ec2.describe_security_groups(Filters=cloud.ours)["SecurityGroups"]:
+        rules = [rule for rule in group["IpPermissions"] if rule.get("FromPort") == 22]
+        admitted = {entry["CidrIp"] for rule in rules for entry in rule["IpRanges"]}
+        name = group["GroupId"]
+        if cidr not in admitted:
+            with tolerating("InvalidPermission.Duplicate"):
+                cloud.ec2.authorize_security_group_ingress(GroupId=name, IpPermissions=_ssh(cidr))
+        for old in admitted - {cidr}:
+            with tolerating("InvalidPermission.NotFound"):
+                cloud.ec2.revoke_security_group_ingress(GroupId=name, IpPermissions=_ssh(old))
+
+
+def delete(cloud: Cloud) -> None:
+    for group in cloud.ec2.describe_security_groups(Filters=cloud.ours)["SecurityGroups"]:
+        with tolerating("InvalidGroup.NotFound"):
+            remove = partial(cloud.ec2.delete_security_group, GroupId=group["GroupId"])
+            patiently(remove, "DependencyViolation")
+
+
+def _ssh(cidr: str) -> list[Any]:
+    return [{"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "IpRanges": [{"CidrIp": cidr}]}]

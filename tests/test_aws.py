@@ -1,0 +1,247 @@
+"""The aws provider, with real Pulumi against the rig."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cloudtrain.transfer.bucket import Bucket
+from tests.rig import Rig
+from tests.rig.waiting import wait_for
+
+ROOT = Path(__file__).parent.parent
+
+
+def on(client, **keys):
+    return client.configure(machine={"provider": "aws", **keys})
+
+
+def calls(rig, action):
+    return [call for call in rig.calls if call.action == action]
+
+
+def instance(rig):
+    (found,) = (each for each in rig.instances.values() if each.state != "terminated")
+    return found
+
+
+def wait_for_backup(rig, condition):
+    s3 = rig.client("s3")
+    name = s3.list_buckets()["Buckets"][0]["Name"]
+    wait_for(lambda: (last := Bucket(s3, name).latest) and condition(last.run), "a backup", 120)
+
+
+def stop_after_final_backup(rig):
+    wait_for_backup(rig, lambda run: run.state != "running")
+    rig.client("ec2").stop_instances(InstanceIds=[instance(rig).id])
+
+
+def test_the_machine_is_locked_down_and_a_second_up_changes_nothing(on_aws, rig):
+    question = on_aws("up", code=2).err
+    assert "g4dn.xlarge" in question and "--yes" in question
+    assert rig.leftovers() == []
+    assert on_aws.json("up", "--yes")["gpus"] == ["Tesla T4"]
+
+    (launch,) = calls(rig, "RunInstances")
+    assert launch.params["MetadataOptions.HttpTokens"] == "required"
+    assert launch.params["BlockDeviceMapping.1.Ebs.Encrypted"] == "true"
+    assert b"PRIVATE KEY" not in instance(rig).user_data
+    before = len(rig.calls)
+    assert not on_aws.json("up")["changed"]
+    assert all(call.action.startswith(("Describe", "Get")) for call in rig.calls[before:])
+
+    rig.client_address = "203.0.113.9"
+    on_aws("train")
+    ours = [{"Name": "tag-key", "Values": ["cloudtrain:machine"]}]
+    (group,) = rig.client("ec2").describe_security_groups(Filters=ours)["SecurityGroups"]
+    ranges = [entry["CidrIp"] for rule in group["IpPermissions"] for entry in rule["IpRanges"]]
+    assert ranges == ["203.0.113.9/32"]
+    assert "cloudtrain down" in on(on_aws, gpu="L4")("up", code=2).err
+
+
+def test_the_documented_policy_is_enough_with_no_default_vpc_and_all_of_it_is_needed(on_aws, rig):
+    policy = json.loads((ROOT / "docs/iam-policy.json").read_text())
+    on_aws.env.update(rig.enforce_policy(policy))
+    rig.delete_default_vpc()
+    on(on_aws, gpu="none", instance_type="m5.large")("up", "--yes")
+    rig.client_address = "203.0.113.9"
+    on_aws("train")
+    on_aws.remote("true")
+    rig.client("ec2").stop_instances(InstanceIds=[instance(rig).id])
+    on_aws("down")
+    assert on_aws.steps() == [1, 2, 3]
+    assert rig.leftovers() == []
+
+    granted = set(re.findall(r'"(?:ec2|iam|s3|ssm):([A-Z]\w+)"(?!:)', json.dumps(policy)))
+    implied = {
+        "CreateTags",
+        "PassRole",
+        "TagRole",
+        "TagInstanceProfile",
+        "ListBucket",
+        "DeleteObject",
+    }
+    assert granted - implied <= {call.action for call in rig.calls}
+
+
+@pytest.mark.parametrize(
+    ("keys", "advice"),
+    [
+        ({"regions": ["us-esat-1"]}, "Did you mean `us-east-1`?"),
+        ({"instance_type": "g4dn.xlrage"}, "Did you mean `g4dn.xlarge`?"),
+        ({"instance_type": "m5.large"}, "gpu: none"),
+        ({"instance_type": "g5g.xlarge"}, "not x86"),
+        ({"gpu": "A10"}, "Did you mean `A10G`?"),
+        ({"gpu": "K80"}, "The nearest is `gpu: T4`"),
+        ({"disk": 20}, "75 GB"),
+    ],
+)
+def test_what_cannot_be_rented_is_refused_first(on_aws, rig, keys, advice):
+    refusal = on(on_aws, **keys)("up", "--yes", code=2).err
+    assert advice in refusal and "cloudtrain.yaml:" in refusal
+    assert rig.leftovers() == []
+
+
+def test_missing_credentials_and_an_unreachable_cloud(client):
+    on(client.with_trainer(), regions=["us-east-1"])
+    assert "AWS_ACCESS_KEY_ID" in client("up", "--yes", code=1).err
+    client.env["AWS_PROFILE"] = "typo"
+    assert "typo" in client("up", "--yes", code=1).err
+    del client.env["AWS_PROFILE"]
+    client.env |= {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
+    assert "Can't reach AWS" in client("up", "--yes", code=1).err
+    assert client.json("status")["machine"]["state"] == "none"
+
+
+def test_it_moves_on_through_zones_types_and_regions(on_aws, rig):
+    rig.fail("RunInstances", "VcpuLimitExceeded", when=lambda p: p["Region"] == "us-east-1")
+    rig.fail(
+        "RunInstances", "InsufficientInstanceCapacity", when=lambda p: p["Region"] == "us-west-2"
+    )
+    refusal = on(on_aws, regions=["us-east-1", "us-west-2"])("up", "--yes", code=1).err
+    assert re.search("G and VT .*:\n +g4dn.xlarge in us-east-1a\n", refusal)
+    assert "no capacity:\n    g4dn.xlarge in us-west-2a, us-west-2b" in refusal
+    assert rig.leftovers() == []
+    assert on_aws.json("status")["machine"]["state"] == "none"
+
+    def full(launch):
+        return launch["InstanceType"].startswith("g4dn") or launch["Zone"].endswith("a")
+
+    rig.clear_faults()
+    rig.fail("RunInstances", "VcpuLimitExceeded", when=lambda p: p["Region"] == "us-east-1")
+    rig.fail("RunInstances", "InsufficientInstanceCapacity", when=full)
+    assert on_aws.json("up", "--yes")["machine"]["name"] == "the g6.xlarge in us-west-2"
+    on_aws("down")
+    assert rig.leftovers() == []
+
+
+def test_a_refused_launch_leaves_nothing(on_aws, rig):
+    rig.fail("RunInstances", "UnauthorizedOperation")
+    assert "may not call RunInstances" in on_aws("up", "--yes", code=1).err
+    assert rig.leftovers() == []
+
+
+def test_a_finished_run_comes_home_from_the_bucket_with_the_machine_off(on_aws, rig):
+    on_aws.configure(
+        run="echo w > stray; head -c 9000000 /dev/urandom > outputs/big; python trainer.py"
+    )
+    on_aws("up", "--yes")
+    on_aws("train", "--detach")
+    stop_after_final_backup(rig)
+    (big,) = instance(rig).home.glob("cloudtrain/projects/*/work/outputs/big")
+    expected = big.read_bytes()
+    status = on_aws.json("status")
+    assert status["machine"]["state"] == "stopped"
+    assert (status["run"]["state"], status["run"]["step"]) == ("succeeded", 3)
+    on_aws("fetch")
+    assert on_aws.steps() == [3]
+    assert "saved step 3" in on_aws("logs").out
+    on_aws("down")
+    assert on_aws.steps() == [1, 2, 3]
+    assert (on_aws.outputs / "big").read_bytes() == expected
+    assert (on_aws.outputs / "_cloudtrain/elsewhere/stray").exists()
+    assert not calls(rig, "StartInstances") and rig.leftovers() == []
+
+
+def test_a_stopped_disk_with_newer_work_is_kept_until_it_is_fetched(on_aws, rig):
+    on_aws("up", "--yes")
+    on_aws("train")
+    on_aws.remote("echo by hand > outputs/export")
+    stop_after_final_backup(rig)
+    rig.fail("StartInstances", "InsufficientInstanceCapacity")
+    assert "disk and bucket are kept" in on_aws("down", code=1).err
+    assert instance(rig).state == "stopped"
+    rig.clear_faults()
+    on_aws("down")
+    assert (on_aws.outputs / "export").read_text() == "by hand\n"
+    assert rig.leftovers() == []
+
+
+def test_an_instance_deleted_in_the_console_leaves_its_last_checkpoint(on_aws, rig):
+    on_aws("up", "--yes")
+    on_aws("train", "--detach", "--", "--hold")
+    wait_for_backup(rig, lambda run: run.step == 3)
+    rig.fail("PutObject", "AccessDenied")
+    rig.client("ec2").terminate_instances(InstanceIds=[instance(rig).id])
+    status = on_aws.json("status")
+    assert (status["machine"]["state"], status["run"]["state"]) == ("none", "interrupted")
+    assert "cloudtrain down" in on_aws("up", "--yes", code=1).err
+    on_aws("down")
+    on_aws("down")
+    assert on_aws.steps() == [1, 2, 3]
+    assert rig.leftovers() == []
+
+
+def test_an_idle_machine_stops_itself_but_a_busy_one_does_not(on_aws, rig):
+    on_aws.configure(limits={"idle": "5s"}, run="sleep 12; python trainer.py")
+    assert "idle for 5 s" in on_aws("run", "--yes", "--detach").err
+    wait_for(lambda: instance(rig).state == "stopped", "the machine to stop", 120)
+    assert on_aws.json("status")["run"]["state"] == "succeeded"
+    assert "cloudtrain up" in on_aws("train", "--resume", code=1).err
+    on_aws.configure(limits={"idle": "1h"}, run="python trainer.py")("up", "--yes")
+    assert "starting at step 3" in on_aws("train", "--resume").out
+    assert len(rig.instances) == 1
+
+
+@pytest.mark.parametrize(("action", "then"), [("CreateRole", "down"), ("RunInstances", "up")])
+def test_a_killed_up_is_finished_or_undone(on_aws, rig, action, then):
+    process = on_aws.start("up", "--yes")
+    wait_for(lambda: calls(rig, action), action, 300)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    assert on_aws.json("status")["machine"]["state"] == "starting"
+    if then == "up":
+        on_aws("up", "--yes")
+        on_aws("train")
+        assert len(rig.instances) == 1
+    on_aws("down")
+    assert rig.leftovers() == []
+
+
+def test_down_is_refused_with_another_account_and_finishes_after_an_outage(on_aws, rig, tmp_path):
+    on_aws.configure(setup="exit 4")
+    failure = on_aws("up", "--yes", code=1).err
+    assert "exit code 4" in failure and "bills until" in failure
+    with Rig(tmp_path / "other") as other:
+        on_aws.env.update(other.env)
+        assert rig.account in on_aws("down", code=1).err
+    on_aws.env.update(rig.env)
+    rig.fail("DeleteBucket", "AccessDenied")
+    assert "cloudtrain down" in on_aws("down", code=1).err
+    rig.clear_faults()
+    on_aws("down")
+    assert rig.leftovers() == []
+
+
+def test_a_whole_run_under_the_rig_command_leaks_nothing(client):
+    on(client.with_trainer())
+    journey = ["sh", "-c", 'cd "$0" && "$1" -m cloudtrain run --yes', client.folder, sys.executable]
+    command = [sys.executable, "-m", "tests.rig", "--", *journey]
+    done = subprocess.run(command, cwd=ROOT, env=client.env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "leaked: 0"), done.stderr
+    assert client.steps() == [1, 2, 3]
