@@ -13,6 +13,10 @@ class Checkpoint:
     step: int | None
     """From the contents where they hold one, else from the name."""
     problem: str | None
-    """None when verified complete, else the reason."""
+    """None when it can be used, else the reason."""
     resumable: bool
     """False for a final or best model that lies beside other checkpoints."""
+    size: int
+    """Of its files together, in bytes."""
+    verified: bool
+    """False for a format whose contents we can't check. With no problem, it is still usable."""

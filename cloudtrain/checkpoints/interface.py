@@ -1,4 +1,4 @@
-"""What a checkpoint format provides. `scan.FORMATS` lists the formats."""
+"""What a checkpoint format provides. `formats.FORMATS` lists the formats."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -13,16 +13,25 @@ class NotACheckpointError(Exception):
     """The file only has a checkpoint's suffix, as a data set in HDF5 does."""
 
 
-class Format(ABC):
-    name: str
+class UnverifiedError(Exception):
+    """Nothing is seen to be wrong, but the format gives no way to be sure."""
 
-    @abstractmethod
-    def find(self, folder: Path, names: Collection[str]) -> Mapping[str, Sequence[str]]:
-        """Group a folder's file names: the name that the framework loads, and its files."""
+    def __init__(self, step: int | None = None) -> None:
+        self.step = step
+
+
+class Check(ABC):
+    name: str
 
     @abstractmethod
     def verify(self, path: Path, files: Sequence[Path]) -> int | None:
         """Return the step that the contents hold, if any, or raise one of the errors above."""
+
+
+class Format(Check):
+    @abstractmethod
+    def find(self, folder: Path, names: Collection[str]) -> Mapping[str, Sequence[str]]:
+        """Group a folder's file names: the name that the framework loads, and its files."""
 
     def point_to(self, path: Path) -> None:
         """Make a trainer that looks by itself find `path`. Most formats keep no pointer."""

@@ -8,11 +8,13 @@ from dataclasses import replace
 from cloudtrain.checkpoints import naming
 from cloudtrain.checkpoints.checkpoint import Checkpoint
 
+GENERATIONS = 3  # kept of unverified checkpoints, since the newest may prove unusable
+
 
 def arrange(found: Sequence[Checkpoint]) -> list[Checkpoint]:
     """Sort newest first, fill in the steps that only a name holds, and mark the results."""
     names = {checkpoint.path: naming.parse(checkpoint.path) for checkpoint in found}
-    resume_role = min((name.role for name in names.values()), default=None)
+    resume_role = min((names[c.path].role for c in found if c.resumable), default=None)
     series = defaultdict(list)
     for checkpoint in sorted(found, key=lambda checkpoint: names[checkpoint.path].order):
         series[names[checkpoint.path].series].append(checkpoint)
@@ -29,7 +31,7 @@ def arrange(found: Sequence[Checkpoint]) -> list[Checkpoint]:
                 rank = step
             elif name.says_latest:
                 rank = math.inf
-            resumable = name.role == resume_role
+            resumable = checkpoint.resumable and name.role == resume_role
             key = (rank, resumable, name.order)
             ranked.append((key, replace(checkpoint, step=step, resumable=resumable)))
     ranked.sort(key=lambda pair: pair[0], reverse=True)
@@ -46,15 +48,24 @@ def superseded(found: Sequence[Checkpoint]) -> list[Checkpoint]:
 
     Steps of different series say nothing of age: `fold2/ckpt-200` came after `fold1/ckpt-900`.
     Name and step must also agree, since compiling a Keras model again resets its step.
+    An unverified checkpoint proves less, so it takes three of them.
     """
-    last: dict[str, tuple[int, naming.Name]] = {}
+    # By series and by `verified`: the newest generations, each as its step and its name.
+    newer: dict[tuple[str, bool], list[tuple[int, naming.Name]]] = defaultdict(list)
     older = []
     for checkpoint in _usable(found):
-        if checkpoint.step is not None:
-            name = naming.parse(checkpoint.path)
-            last_step, last_name = last.setdefault(name.series, (checkpoint.step, name))
-            if checkpoint.step < last_step and name.order < last_name.order:
-                older.append(checkpoint)
+        if (step := checkpoint.step) is None:
+            continue
+        name = naming.parse(checkpoint.path)
+        verified, unverified = (
+            sum(step < its_step and name.order < its.order for its_step, its in newer[key])
+            for key in ((name.series, True), (name.series, False))
+        )
+        if (checkpoint.verified and verified) or unverified == GENERATIONS:
+            older.append(checkpoint)
+        own = newer[name.series, checkpoint.verified]
+        if len(own) < (1 if checkpoint.verified else GENERATIONS) and step not in dict(own):
+            own.append((step, name))
     return older
 
 

@@ -1,27 +1,30 @@
-"""Walks the outputs folder, and puts each checkpoint through its format's check."""
+"""Puts each checkpoint under outputs through its format's check."""
 
 import os
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from cloudtrain.checkpoints import naming, verdicts
-from cloudtrain.checkpoints.bundle import Bundle
+from cloudtrain.checkpoints.candidates import Candidate, candidates
 from cloudtrain.checkpoints.checkpoint import Checkpoint
-from cloudtrain.checkpoints.interface import BrokenError, Format, NotACheckpointError
-from cloudtrain.checkpoints.keras_h5 import KerasH5
-from cloudtrain.checkpoints.keras_shards import KerasShards
-from cloudtrain.checkpoints.keras_zip import KerasZip
+from cloudtrain.checkpoints.formats import FORMATS
+from cloudtrain.checkpoints.interface import (
+    BrokenError,
+    Check,
+    NotACheckpointError,
+    UnverifiedError,
+)
 from cloudtrain.checkpoints.order import arrange
-from cloudtrain.checkpoints.verdicts import Verdict
+from cloudtrain.checkpoints.pattern import Pattern
+from cloudtrain.checkpoints.unknown import Unknown
+from cloudtrain.checkpoints.verdicts import Record, Verdict
 from cloudtrain.errors import CloudtrainError
 
-# Where two formats claim a file, the earlier one gets it.
-FORMATS: tuple[Format, ...] = (Bundle(), KerasZip(), KerasShards(), KerasH5())
-
 SECOND = 10**9
+QUIET = 2 * SECOND  # how long an unverified checkpoint must stay unchanged under a running job
 
 
 class Stamp(NamedTuple):
@@ -37,31 +40,43 @@ class Stamp(NamedTuple):
 
 
 def survey(
-    outputs: Path, *, skip: Collection[str] = (), cache: Path | None = None
+    outputs: Path,
+    *,
+    skip: Collection[str] = (),
+    cache: Path | None = None,
+    pattern: str | None = None,
+    writing: bool = False,
 ) -> list[Checkpoint]:
     """Every checkpoint under `outputs`, newest first.
 
     `skip` names top-level folders to leave out. `cache` is a file that keeps the verdicts.
+    `pattern` is a glob for the files or folders to resume from; all else is then a result.
+    `writing` says that a job is running, so that what can't be verified may be half written.
     """
     known = verdicts.load(cache) if cache else {}
-    kept = {}
+    kept: dict[str, Record] = {}
     found = []
-    for kind, path, files in _candidates(outputs, skip):
-        now, before = time.time_ns(), _stamps(outputs, files)
-        key = repr((kind.name, path, [(file, *stamp) for file, stamp in before.items()]))
-        lasting = all(stamp.is_settled(now) for stamp in before.values())
-        try:
-            verdict = known.get(key) or _check(kind, outputs / path, [outputs / f for f in before])
-        except OSError as error:
-            verdict, lasting = Verdict(problem=f"it can't be read: {error.strerror}"), False
-        after = _stamps(outputs, files)
-        if after != before or len(after) < len(files):
-            verdict = Verdict(problem="it changed while it was being checked")
-        elif lasting:
-            kept[key] = verdict
-        if after and verdict.is_checkpoint:
-            step, problem, _ = verdict
-            found.append(Checkpoint(path, kind.name, tuple(after), step, problem, resumable=True))
+    for candidate in candidates(outputs, skip, Pattern(pattern) if pattern else None):
+        verdict, stamps, unchanged_for = _examine(outputs, candidate, known, kept)
+        kind, path, files, matched = candidate
+        if files and not stamps:  # deleted meanwhile
+            continue
+        if not verdict.is_checkpoint:
+            if not matched:
+                continue
+            kind = Unknown()
+            verdict, stamps, unchanged_for = _examine(
+                outputs, candidate._replace(kind=kind), known, kept
+            )
+        step, problem, _, verified = verdict
+        verified = verified and not isinstance(kind, Unknown)
+        if writing and not verified and unchanged_for < QUIET:
+            problem = "still being written"
+        size = sum(stamp.size for stamp in stamps.values())
+        resumable = matched or not pattern
+        found.append(
+            Checkpoint(path, kind.name, tuple(stamps), step, problem, resumable, size, verified)
+        )
     if cache and kept != known:
         verdicts.save(cache, kept)
     return arrange(found)
@@ -69,9 +84,12 @@ def survey(
 
 def point_to(outputs: Path, checkpoint: Checkpoint) -> None:
     """Make a trainer that looks for the newest checkpoint by itself find this one."""
-    kind = next(kind for kind in FORMATS if kind.name == checkpoint.format)
+    path = outputs / checkpoint.path
     try:
-        kind.point_to(outputs / checkpoint.path)
+        if kind := next((kind for kind in FORMATS if kind.name == checkpoint.format), None):
+            kind.point_to(path)
+        else:
+            _remove_hollow_folders(path)
     except OSError as error:
         raise CloudtrainError(
             f"Could not mark {checkpoint.path} as the checkpoint to resume from: {error}. "
@@ -79,11 +97,46 @@ def point_to(outputs: Path, checkpoint: Checkpoint) -> None:
         ) from error
 
 
-def _check(kind: Format, path: Path, files: Sequence[Path]) -> Verdict:
+def _remove_hollow_folders(chosen: Path) -> None:
+    """Trainers take the folder with the highest number, even if it holds no file."""
+    series = naming.parse(chosen.name).series
+    for other in chosen.parent.iterdir():
+        if naming.parse(other.name).series == series and not other.is_symlink():
+            tree = list(os.walk(other, topdown=False))
+            if not any(files for _, _, files in tree):
+                for folder, _, _ in tree:
+                    with suppress(OSError):
+                        os.rmdir(folder)
+
+
+def _examine(
+    outputs: Path, candidate: Candidate, known: dict[str, Record], kept: dict[str, Record]
+) -> tuple[Verdict, dict[str, Stamp], int]:
+    """The verdict, the files that exist, and for how long they have been seen unchanged."""
+    kind, path, files, _ = candidate
+    now, before = time.time_ns(), _stamps(outputs, files)
+    key = repr((kind.name, path, [(file, *stamp) for file, stamp in before.items()]))
+    verdict, first_seen = known.get(key, Record(None, now))
+    first_seen = min(first_seen, now)  # the clock may have been set back
+    lasting = all(stamp.is_settled(now) for stamp in before.values())
+    try:
+        verdict = verdict or _check(kind, outputs / path, [outputs / file for file in before])
+    except OSError as error:
+        verdict, lasting = Verdict(problem=f"it can't be read: {error.strerror}"), False
+    after = _stamps(outputs, files)
+    if after != before or len(after) < len(files):
+        return verdict._replace(step=None, problem="it changed while it was checked"), after, 0
+    kept[key] = Record(verdict if lasting else None, first_seen)
+    return verdict, after, now - first_seen
+
+
+def _check(kind: Check, path: Path, files: Sequence[Path]) -> Verdict:
     try:
         return Verdict(step=kind.verify(path, files))
     except BrokenError as error:
         return Verdict(problem=str(error))
+    except UnverifiedError as error:
+        return Verdict(step=error.step, verified=False)
     except NotACheckpointError:
         return Verdict(is_checkpoint=False)
 
@@ -95,40 +148,3 @@ def _stamps(outputs: Path, files: Sequence[str]) -> dict[str, Stamp]:
             stat = (outputs / file).stat()
             stamps[file] = Stamp(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
     return stamps
-
-
-def _candidates(outputs: Path, skip: Collection[str]) -> Iterator[tuple[Format, str, list[str]]]:
-    for place, names in _folders(outputs, skip):
-        for kind in FORMATS:
-            for name, files in kind.find(outputs / place, names).items():
-                names.difference_update(files)
-                if not naming.is_temporary(place + name):
-                    yield kind, place + name, sorted(place + file for file in files)
-
-
-def _folders(outputs: Path, skip: Collection[str]) -> Iterator[tuple[str, set[str]]]:
-    """Each folder, as the prefix of paths in it, with the names of its regular files."""
-    roots = [Path(os.path.realpath(outputs))]
-    waiting = [""]
-    while waiting:
-        place = waiting.pop()
-        names = set()
-        with suppress(OSError), os.scandir(outputs / place) as entries:
-            for entry in entries:
-                with suppress(OSError):
-                    if entry.is_file():
-                        names.add(entry.name)
-                    elif entry.is_dir() and place + entry.name not in skip:
-                        if entry.is_symlink() and not _add_root(roots, entry.path):
-                            continue
-                        waiting.append(f"{place}{entry.name}/")
-        yield place, names
-
-
-def _add_root(roots: list[Path], link: str) -> bool:
-    """Accept a link to another disk, but not one that would show a folder twice."""
-    target = Path(os.path.realpath(link))
-    if any(target.is_relative_to(root) or root.is_relative_to(target) for root in roots):
-        return False
-    roots.append(target)
-    return True
