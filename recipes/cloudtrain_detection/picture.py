@@ -70,7 +70,7 @@ def _draw(photo: Any, detections: list[dict[str, Any]], labels: list[str]) -> An
         pen.rectangle(box, outline=colour, width=max(size // 6, 1))
 
         file = _font_for(detection["label"])
-        name = detection["label"] if file else f"class {number + 1}"
+        name = detection["label"] if file else f"[class {number + 1}]"
         font = ImageFont.truetype(file or _font_for(name), size)
         caption = f" {name} {detection['score']:.0%} "
         width, height = pen.textlength(caption, font), size * 1.25

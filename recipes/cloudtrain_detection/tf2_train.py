@@ -120,7 +120,8 @@ class Trainer:
             labels,
             self.settings.unpad_groundtruth_tensors,
             self.optimizer,
-            training_step=self.step,
+            # Not the variable: the model would keep it, and fine-tuning would then restore it.
+            training_step=tf.identity(self.step),
             add_regularization_loss=self.settings.add_regularization_loss,
             clip_gradients_value=max(self.settings.gradient_clipping_by_norm, 0),
             num_replicas=self.strategy.num_replicas_in_sync,
