@@ -15,8 +15,8 @@ class UserError(Exception):
 def cause(error: BaseException) -> str:
     """The line of a long TensorFlow error that says what went wrong."""
     text = NODE.sub("", str(getattr(error, "message", error)))
-    raised = RAISED.search(text)
+    raised = RAISED.findall(text)
     if raised:
-        return (raised[1] or raised[2]).strip()[:400]
+        return "".join(raised[-1]).strip()[:400]  # the innermost
     lines = (line.strip() for line in text.splitlines() if line and not FRAMING.match(line))
     return next(lines, type(error).__name__)[:400]
