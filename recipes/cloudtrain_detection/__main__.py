@@ -44,7 +44,7 @@ def _run(args: argparse.Namespace) -> int:
             export(args.pipeline_config_path, args.checkpoint, args.format, args.output, args.image)
         else:
             print(f"The Object Detection API works with TensorFlow {tf.__version__}")
-    except (tf.errors.OpError, ValueError, OSError) as error:
+    except (tf.errors.OpError, ValueError, RuntimeError, OSError) as error:
         # The API reports mistakes in the config and in the data as these.
         if os.environ.get("CLOUDTRAIN_DEBUG"):
             raise
