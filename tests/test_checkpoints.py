@@ -329,7 +329,8 @@ def test_a_file_that_vanishes_or_changes_during_its_check(tmp_path, monkeypatch,
 def cached(tmp_path, monkeypatch):
     """A file whose verdict is in the cache, and a list of the checks made since."""
     file, cache = place("trained.keras", tmp_path / "outputs"), tmp_path / "cache"
-    while not cache.exists():  # a file is too fresh to trust for one tick of the disk's clock
+    # A file is too fresh to trust for one tick of the disk's clock.
+    while not any(record.verdict for record in verdicts.load(cache).values()):
         survey(file.parent, cache=cache)
         time.sleep(0.01)
     checks, check = [], scan._check

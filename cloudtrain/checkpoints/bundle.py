@@ -16,6 +16,7 @@ PART = re.compile(r"(.+)\.(?:index|data-\d{5,}-of-\d{5,})")
 # Values of DataType in types.proto.
 STRING, VARIANT = 7, 21
 INTEGERS = {3, 9, 22, 23}
+GRAPH_DEF = 2  # its field number in meta_graph.proto
 
 # The variables that count steps, the most trusted first.
 COUNTERS = [
@@ -52,10 +53,13 @@ class Bundle(Format):
         for number, group in groupby(tensors, key=lambda tensor: tensor.shard):
             with data[number].open("rb") as file:
                 shard = Reader(file, data[number].name)
+                unread = shard.size
                 for tensor in group:
                     stored = shard.at(tensor.offset, tensor.size)
+                    unread -= tensor.size
+                    shard.expect(unread >= 0)  # else tensors overlap
                     shard.expect(masked(_crc(tensor, stored)) == tensor.checksum)
-                    if tensor.dtype in INTEGERS and tensor.elements == 1:
+                    if tensor.dtype in INTEGERS and tensor.elements == 1 and tensor.size <= 8:
                         value = stored.at(0).take(tensor.size)
                         scalars[tensor.name] = int.from_bytes(value, "little", signed=True)
         return _step(scalars)
@@ -80,7 +84,7 @@ def _verify_graph(path: Path) -> None:
     """The graph has no checksum, but a cut shows in its framing."""
     with path.open("rb") as file:
         graph = Reader(file, path.name)
-        graph.expect(protobuf.parse(graph).parts)
+        graph.expect(GRAPH_DEF in protobuf.parse(graph).parts)
 
 
 def _crc(tensor: Tensor, stored: Reader) -> int:

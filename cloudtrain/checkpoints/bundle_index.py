@@ -9,6 +9,7 @@ from cloudtrain.checkpoints.interface import BrokenError
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 FOOTER_SIZE = 48
+LONGEST_KEY = 1 << 14  # keys build on each other, so they could take the square of their size
 
 # Field numbers in tensor_bundle.proto.
 NUM_SHARDS = 1
@@ -71,14 +72,19 @@ def _elements(shape: Reader | None) -> int:
     while shape and shape.left:
         shape.expect(shape.varint() == DIMENSION << 3 | protobuf.DELIMITED)
         count *= protobuf.parse(shape.part(shape.varint())).numbers.get(DIMENSION_SIZE, 0)
+        shape.expect(count < 1 << 64)
     return count
 
 
 def _rows(file: Reader) -> Iterator[tuple[bytes, Reader]]:
     footer = file.at(file.size - FOOTER_SIZE)
     _block(file, footer)  # the meta block: unused, but it has a checksum
+    unread = file.size
     for _, handle in _entries(_block(file, footer)):
-        yield from _entries(_block(file, handle))
+        block = _block(file, handle)
+        unread -= block.size
+        file.expect(unread >= 0)  # else blocks overlap
+        yield from _entries(block)
 
 
 def _block(file: Reader, handle: Reader) -> Reader:
@@ -98,4 +104,5 @@ def _entries(block: Reader) -> Iterator[tuple[bytes, Reader]]:
     while body.left:
         shared, own, size = body.varint(), body.varint(), body.varint()
         key = key[:shared] + body.take(own)
+        body.expect(len(key) <= LONGEST_KEY)
         yield key, body.part(size)

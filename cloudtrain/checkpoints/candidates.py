@@ -6,9 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cloudtrain.checkpoints import formats, naming
+from cloudtrain.checkpoints import formats, naming, trainer
 from cloudtrain.checkpoints.interface import Check
 from cloudtrain.checkpoints.pattern import Pattern
+from cloudtrain.checkpoints.pytorch import PyTorch
 from cloudtrain.checkpoints.unknown import Unknown
 
 
@@ -24,16 +25,34 @@ def candidates(
     outputs: Path, skip: Collection[str], pattern: Pattern | None
 ) -> Iterator[Candidate]:
     tree = _Tree(outputs, skip)
-    waiting = [""]
+    waiting = [("", False)]
     while waiting:
-        place = waiting.pop()
+        place, among_trainers = waiting.pop()
+        path = place[:-1]
         names, folders = tree.entries(place)
-        if place and pattern and pattern.matches(place[:-1], is_folder=True):
+        matched = bool(path and pattern and pattern.matches(path, is_folder=True))
+        kind = _folder_kind(path, names, among_trainers) or (Unknown() if matched else None)
+        if kind:
             files = sorted([*(place + name for name in names), *tree.files_under(folders)])
-            yield Candidate(Unknown(), place[:-1], files, matched=True)
+            matched = matched or bool(pattern and any(map(pattern.matches, files)))
+            if matched or (files and not naming.is_temporary(path)):
+                yield Candidate(kind, path, files, matched)
         else:
             yield from _in_folder(outputs, place, names, pattern)
-            waiting += folders
+            # A pattern is the way out for a script whose folders only look like the Trainer's.
+            inner = (outputs / folder for folder in folders)
+            among_trainers = trainer.wrote(inner, beyond_doubt=bool(pattern))
+            waiting += [(folder, among_trainers) for folder in folders]
+
+
+def _folder_kind(path: str, names: set[str], among_trainers: bool) -> Check | None:
+    """How to check a folder that is one checkpoint as a whole."""
+    if trainer.FOLDER.fullmatch(path.rpartition("/")[2]):
+        if among_trainers:
+            return trainer.Trainer()
+        if any(map(trainer.WEIGHTS.fullmatch, names)):  # from `save_pretrained`, or Accelerate
+            return Unknown()
+    return trainer.Trainer() if path and trainer.is_renamed(names) else None
 
 
 def _in_folder(
@@ -46,7 +65,8 @@ def _in_folder(
             yield Candidate(kind, path, files, matched)
     if pattern:
         for path in filter(pattern.matches, (place + name for name in names)):
-            yield Candidate(Unknown(), path, [path], matched=True)
+            # People save PyTorch files under any suffix. What is none ends up as `Unknown`.
+            yield Candidate(PyTorch(), path, [path], matched=True)
 
 
 class _Tree:

@@ -8,6 +8,7 @@ from cloudtrain.checkpoints.interface import BrokenError
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 UNDEFINED = (1 << 64) - 1
+LONGEST_PATH = 4096  # without a bound, nested groups would take the square of their size
 
 # Kinds of message in an object's header.
 LINK_INFO, DATATYPE, LAYOUT, ATTRIBUTE, CONTINUATION, SYMBOL_TABLE = 2, 3, 8, 12, 16, 17
@@ -82,6 +83,7 @@ class _Walk:
 
     def _object(self, path: str, address: int) -> list[tuple[str, int]]:
         """Note one object in the contents, and return its members."""
+        self.file.expect(len(path) <= LONGEST_PATH)
         messages = {}
         for kind, body in self._messages(address):
             messages[kind] = body

@@ -1,13 +1,12 @@
 """Keras models and weights in HDF5: `.h5`, `.weights.h5` and `.hdf5`."""
 
-import json
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from cloudtrain.checkpoints import hdf5
+from cloudtrain.checkpoints import hdf5, json_file
 from cloudtrain.checkpoints.binary import Reader
-from cloudtrain.checkpoints.interface import BrokenError, Format, NotACheckpointError
+from cloudtrain.checkpoints.interface import Format, NotACheckpointError
 
 # BackupAndRestore keeps the epoch in a file beside the weights.
 BACKUP, BACKUP_EPOCH = "latest.weights.h5", "training_metadata.json"
@@ -37,10 +36,7 @@ class KerasH5(Format):
 
     def verify(self, path: Path, files: Sequence[Path]) -> int | None:
         if (epoch := path.with_name(BACKUP_EPOCH)) in files:
-            try:
-                json.loads(epoch.read_bytes())
-            except ValueError as error:
-                raise BrokenError(f"{epoch.name} is damaged") from error
+            json_file.read(epoch)
         with path.open("rb") as file:
             return verify_weights(Reader(file, path.name))
 

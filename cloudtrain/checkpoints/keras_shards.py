@@ -1,12 +1,11 @@
 """Keras weights saved with `max_shard_size`: NAME.weights.json lists NAME_00000.weights.h5, ..."""
 
-import json
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from cloudtrain.checkpoints import naming
+from cloudtrain.checkpoints import json_file, naming
 from cloudtrain.checkpoints.binary import Reader
 from cloudtrain.checkpoints.interface import BrokenError, Format, NotACheckpointError
 from cloudtrain.checkpoints.keras_h5 import verify_weights
@@ -33,17 +32,9 @@ class KerasShards(Format):
             raise BrokenError(f"{path.name} is missing")
         present = {file.name: file for file in files}
         steps = []
-        for name in _listed(path):
+        for name in sorted(json_file.weight_map(path)):
             if name not in present:
                 raise BrokenError(f"{name} is missing")
             with present[name].open("rb") as file, suppress(NotACheckpointError):
                 steps.append(verify_weights(Reader(file, name)))
         return max(filter(None, steps), default=None)
-
-
-def _listed(path: Path) -> list[str]:
-    try:
-        places = json.loads(path.read_bytes())["weight_map"].values()
-        return sorted({str(n) for p in places for n in ([p] if isinstance(p, str) else p)})
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise BrokenError(f"{path.name} is damaged") from error

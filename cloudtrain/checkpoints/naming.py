@@ -6,11 +6,12 @@ from enum import IntEnum
 
 SUFFIX = re.compile(r"(?:\.weights)?\.(?:keras|h5|hdf5|json)$")
 
-# Numbers that count nothing: dates with their times, Unix times, and losses such as 0.35 or 1e-3.
+# Numbers that count nothing: dates with their times, Unix times, shards, and losses such as 0.35.
 NOT_A_COUNT = re.compile(
     r"(?<!\d)20\d\d[-_.]?(?:0[1-9]|1[0-2])[-_.]?(?:0[1-9]|[12]\d|3[01])"
     r"(?:[-_t ]?\d\d(?:[-_:.]?\d\d){1,2})?(?!\d)"
     r"|\d{10,}"
+    r"|(?<!\d)\d{5}-of-\d{5}"
     r"|(?<!\d)(?:(?:0|[1-9]\d*)\.\d+(?:e[-+]\d+)?(?!\.?\d)|\de[-+]\d+)"
 )
 # Labels of a count, the most telling first. They count in a folder's name too.
@@ -31,6 +32,8 @@ UNMERGED_SHARD = re.compile(r"_temp(?:_[0-9a-f]+)?/part-\d+(?:-of-\d+)?$")
 
 LATEST_WORDS = {"last", "latest"}
 CHECKPOINT_WORDS = {"ckpt", "checkpoint", "chkpt", "backup", "interrupted", *LATEST_WORDS}
+SAVED_WORDS = {"model", "weights", "snapshot", "step", "iter", "epoch", "best", "final"}
+COMPANION_WORDS = {"optimizer", "optim", "scheduler", "scaler", "rng"}
 
 
 class Role(IntEnum):
@@ -80,6 +83,17 @@ def parse(path: str) -> Name:
     natural = tuple(int(s) if n % 2 else s for n, s in enumerate(re.split(r"(\d+)", path)))
     order = (-1 if count is None else count, natural)
     return Name(count, series + lower[len(stem) :], role, says_latest, order)
+
+
+def says_saved(name: str) -> bool:
+    """Whether a file's name has a word for a model or a checkpoint."""
+    return not (SAVED_WORDS | CHECKPOINT_WORDS).isdisjoint(re.findall(r"[a-z]+", name.lower()))
+
+
+def is_companion(path: str) -> bool:
+    """Whether this is the optimizer or the like, saved apart from the model."""
+    words = re.findall(r"[a-z]+", path.lower().rpartition("/")[2])
+    return bool(words) and words[0] in COMPANION_WORDS and "model" not in words
 
 
 def is_temporary(path: str) -> bool:

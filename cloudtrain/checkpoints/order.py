@@ -40,7 +40,7 @@ def arrange(found: Sequence[Checkpoint]) -> list[Checkpoint]:
 
 def newest(found: Sequence[Checkpoint]) -> Checkpoint | None:
     """The checkpoint to resume from, among `found` in the order that `survey` gave."""
-    return next(iter(_usable(found)), None)
+    return next((c for c in _usable(found) if not naming.is_companion(c.path)), None)
 
 
 def superseded(found: Sequence[Checkpoint]) -> list[Checkpoint]:

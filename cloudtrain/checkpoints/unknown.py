@@ -1,14 +1,12 @@
-"""A file or folder that only the `checkpoints` key makes a checkpoint."""
+"""A file or folder that is a checkpoint by its name alone."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from cloudtrain.checkpoints import formats
 from cloudtrain.checkpoints.interface import (
     BrokenError,
     Check,
-    NotACheckpointError,
     UnverifiedError,
 )
 
@@ -19,9 +17,7 @@ class Unknown(Check):
     def verify(self, path: Path, files: Sequence[Path]) -> int | None:
         if not any(file.stat().st_size for file in files):
             raise BrokenError(f"{path.name} is empty")
+        if path in files:
+            raise UnverifiedError
         # A broken part condemns a folder, but whole parts don't show that none is missing.
-        steps = []
-        for kind, part, own in formats.parts(files):
-            with suppress(NotACheckpointError, UnverifiedError):
-                steps.append(kind.verify(part, own))
-        raise UnverifiedError(max(filter(None, steps), default=None))
+        raise UnverifiedError(formats.verify_parts(files).step)

@@ -95,7 +95,8 @@ def tf1_bundle():
 if __name__ == "__main__":
     os.chdir(Path(__file__).parent)
     for folder in filter(Path.is_dir, Path().iterdir()):
-        shutil.rmtree(folder)
+        if folder.name != "pytorch":  # make_pytorch.py writes that one
+            shutil.rmtree(folder)
     keras.utils.set_random_seed(0)
     keras_files()
     other_hdf5_files()
