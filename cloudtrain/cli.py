@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from cloudtrain import __version__
+from cloudtrain import __version__, reports
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.runs import STOP_SECONDS, Run
 
@@ -38,11 +38,13 @@ def _project(json: bool = False) -> "Project":
     return Project(".", Console(log_to=sys.stderr if json else None))
 
 
-def _show(result: object, json: bool) -> None:
+def _show(result: object, json: bool, words: str | None = None) -> None:
     if json:
         from cloudtrain.encoding import to_json
 
         print(to_json(result))
+    elif words:
+        print(words)
 
 
 def _exit_as(run: Run, json: bool) -> NoReturn:
@@ -69,7 +71,7 @@ def options(
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
-    template: Annotated[str, typer.Option(help="The starter project.")] = "keras",
+    template: Annotated[str, typer.Option(help="keras or object-detection.")] = "keras",
     json: Json = False,
 ) -> None:
     """Start a project, or add a config to existing code."""
@@ -79,9 +81,14 @@ def init(
 
 
 @app.command()
-def up(yes: Yes = False, json: Json = False) -> None:
+def up(
+    yes: Yes = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the plan.")] = False,
+    json: Json = False,
+) -> None:
     """Get the machine and install its software."""
-    _show(_project(json).up(yes=yes), json)
+    result = _project(json).up(yes=yes, dry_run=dry_run)
+    _show(result, json, (result.plan and "\n  ".join(["The plan:", *result.plan])) or None)
 
 
 @app.command()
@@ -129,12 +136,8 @@ def run(args: Extra = None, yes: Yes = False, detach: Detach = False, json: Json
 @app.command()
 def status(json: Json = False) -> None:
     """Show how the machine and the job are doing."""
-    from cloudtrain import reports
-
     result = _project(json).status()
-    _show(result, json)
-    if not json:
-        print(reports.status(result))
+    _show(result, json, reports.status(result))
 
 
 @app.command()
@@ -166,6 +169,42 @@ def stop(
 def ssh(command: Annotated[list[str] | None, typer.Argument(metavar="[-- CMD]")] = None) -> None:
     """Open a shell, or run a command, where the job runs."""
     raise typer.Exit(_project().ssh(command or ()))
+
+
+@app.command()
+def dataset(
+    source: Annotated[Path, typer.Argument(help="A folder of labelled photos, or a COCO file.")],
+    out: Annotated[Path, typer.Option(help="Where the records go.")] = Path("data"),
+    format: Annotated[str | None, typer.Option(help="voc, coco or yolo; else detected.")] = None,
+    validation: Annotated[float, typer.Option(help="The share to hold out.")] = 0.2,
+    seed: Annotated[int, typer.Option(help="Another seed gives another split.")] = 0,
+    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Leave out what is bad.")] = False,
+    json: Json = False,
+) -> None:
+    """Turn labelled photos into TFRecords and a label map."""
+    from cloudtrain.project import Project
+
+    options = {"format": format, "validation": validation, "seed": seed, "skip_bad": skip_bad}
+    result = Project.dataset(source, out, **options)
+    _show(result, json, reports.dataset(result))
+
+
+@app.command()
+def evaluate(json: Json = False) -> None:
+    """Measure an object detector's COCO mAP."""
+    result = _project(json).evaluate()
+    _show(result, json, reports.evaluation(result))
+
+
+@app.command()
+def export(
+    format: Annotated[str, typer.Option(help="saved-model or tflite.")] = "saved-model",
+    image: Annotated[Path | None, typer.Option(help="Try the model on this photo.")] = None,
+    json: Json = False,
+) -> None:
+    """Write an object detector as a model for an app."""
+    result = _project(json).export(format, image)
+    _show(result, json, reports.export(result))
 
 
 def main() -> None:

@@ -22,14 +22,14 @@ class UnreachableError(CloudtrainError):
 
 
 @contextlib.contextmanager
-def explained() -> Iterator[None]:
-    """Turn trouble with this computer's files into a message."""
+def explained(where: str = "this computer") -> Iterator[None]:
+    """Turn trouble with files into a message."""
     try:
         yield
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise CloudtrainError(explain(error, "this computer")) from error
+        raise CloudtrainError(explain(error, where)) from error
 
 
 def explain(error: OSError, where: str) -> str:

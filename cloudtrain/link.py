@@ -46,7 +46,9 @@ class Link:
     def site(self) -> Site:
         host = self.host
         with self.console.working("Looking at the machine", announce=False):
-            return Site(host, probe(host, self.provider.base_folder), self.console)
+            return Site(
+                host, probe(host, self.provider.base_folder), self.console, self.machine.mirrors
+            )
 
     @cached_property
     def agent(self) -> Service:

@@ -1,11 +1,16 @@
 """The project folder on the client, as the transfer sees it."""
 
+from typing import TYPE_CHECKING
+
 from cloudtrain import checkpoints, outputs
 from cloudtrain.state import State
 from cloudtrain.transfer.ignore import Upload
 from cloudtrain.transfer.manifest import Manifest
 from cloudtrain.transfer.staging import Staging
 from cloudtrain.transfer.tree import Tree
+
+if TYPE_CHECKING:
+    from cloudtrain.config import Config
 
 
 def local_tree(state: State) -> Tree:
@@ -15,8 +20,8 @@ def local_tree(state: State) -> Tree:
     return Tree(state.root, folder, state.machine_folder / "index", staging)
 
 
-def project_files(tree: Tree) -> Manifest:
-    upload = Upload(tree.root, tree.outputs)
+def project_files(tree: Tree, config: "Config") -> Manifest:
+    upload = Upload(tree.root, tree.outputs, config.data)
     files = tree.describe(
         {
             path: status

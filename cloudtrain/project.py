@@ -6,21 +6,22 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cloudtrain import outputs, reports
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError, UnreachableError, UsageError, explained
 from cloudtrain.logs import read_log
-from cloudtrain.results import Fetched, Log, MachineStatus, Status, Up
+from cloudtrain.results import Evaluation, Export, Fetched, Log, MachineStatus, Status, Up
 from cloudtrain.runs import STOP_SECONDS, Run
-from cloudtrain.scaffold import CONFIG_FILE, scaffold
-from cloudtrain.state import MachineRecord, State, has_id
+from cloudtrain.state import CONFIG_FILE, MachineRecord, State, has_id
 
 if TYPE_CHECKING:
     from cloudtrain.config import Config
+    from cloudtrain.dataset import Dataset
     from cloudtrain.link import Link
 
+StrPath = str | os.PathLike[str]
 _LOGIN = "login"
 
 # The verbs are imported where they are used, so that `--help` and `status` start at once.
@@ -29,7 +30,7 @@ _LOGIN = "login"
 class Project:
     """The project at `path` or above it. Methods raise CloudtrainError."""
 
-    def __init__(self, path: str | os.PathLike[str] = ".", console: Console | None = None) -> None:
+    def __init__(self, path: StrPath = ".", console: Console | None = None) -> None:
         start = Path(path).expanduser().resolve()
         for folder in (start, *start.parents) if start.exists() else ():
             if (folder / CONFIG_FILE).is_file() or has_id(folder):
@@ -44,20 +45,25 @@ class Project:
     @explained()
     def init(
         cls,
-        path: str | os.PathLike[str] = ".",
+        path: StrPath = ".",
         template: str = "keras",
         console: Console | None = None,
     ) -> "Project":
         """Start a project from a template, or add a config to a folder that has code."""
+        from cloudtrain.scaffold import scaffold
+
         scaffold(Path(path).expanduser(), template, console or Console())
         return cls(path, console)
 
-    def up(self, *, yes: bool = False) -> Up:
+    def up(self, *, yes: bool = False, dry_run: bool = False) -> Up:
         """Get the machine and install its software. `yes` agrees to renting."""
-        from cloudtrain.verbs.up import up
+        from cloudtrain.verbs.up import plan, up
 
         config = self._config()
         with self._changing() as state, self._link(state, config, new=True) as link:
+            if dry_run:
+                now = link.provider.condition() if state.record.machine else MachineStatus("none")
+                return Up(now, False, [], plan(link, config))
             try:
                 return up(link, config, yes=yes)
             except (CloudtrainError, OSError, KeyboardInterrupt):
@@ -209,6 +215,44 @@ class Project:
             shell = [*link.command("execute"), "bash", "--norc", *words]
             return link.host.attach(shell, terminal=terminal)
 
+    def evaluate(self) -> Evaluation:
+        """The COCO figures of an object detector's newest checkpoint."""
+        from cloudtrain.verbs.detector import evaluate
+
+        with self._anywhere() as (link, config):
+            return evaluate(link, config)
+
+    def export(self, format: str = "saved-model", image: StrPath | None = None) -> Export:
+        """Write an object detector's newest checkpoint as a model, and try it on `image`."""
+        from cloudtrain.verbs.detector import export
+
+        with self._anywhere() as (link, config):
+            return export(link, config, format.lower(), Path(image) if image else None)
+
+    @staticmethod
+    @explained()
+    def dataset(source: StrPath, out: StrPath = "data", **options: Any) -> "Dataset":
+        """Turn labelled photos into TFRecords. It needs no project."""
+        from cloudtrain.dataset import convert
+
+        return convert(Path(source), Path(out), **{"console": Console(), **options})
+
+    @contextlib.contextmanager
+    def _anywhere(self) -> Iterator[tuple["Link", "Config"]]:
+        """The project's machine or, if it has none, this computer for the time being."""
+        from cloudtrain.config import Machine
+
+        config = self._config()
+        with self._changing() as state:
+            if state.record.machine is None:
+                # The setup command was written for a machine that is given back afterwards.
+                keys = {"name": "borrowed", "machine": Machine(gpu="none"), "setup": None}
+                if config.machine.provider != "local" and not (config.python or "3")[0].isdigit():
+                    keys["python"] = None
+                config = config.model_copy(update=keys)
+            with self._link(state, config, new=True) as link:
+                yield link, config
+
     def _config(self) -> "Config":
         from cloudtrain.config import load_config
 
@@ -236,6 +280,7 @@ class Project:
         link = Link(machine, state, self.console)
         if config:
             link.provider.adopt(settings)
+            machine.mirrors = config.mirrors.model_dump(exclude_none=True)
             state.record.outputs = config.outputs
         return link
 

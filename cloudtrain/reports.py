@@ -1,10 +1,14 @@
 """Results in words."""
 
 import time
+from typing import TYPE_CHECKING
 
 from cloudtrain.console import count_text, duration_text, size_text
-from cloudtrain.results import Fetched, Status
+from cloudtrain.results import Evaluation, Export, Fetched, Status
 from cloudtrain.runs import Run
+
+if TYPE_CHECKING:
+    from cloudtrain.dataset import Dataset
 
 
 def outcome(run: Run) -> str:
@@ -20,7 +24,9 @@ def outcome(run: Run) -> str:
         text = what.removesuffix(" after")
     else:
         text = f"{what} {duration_text((run.ended or time.time()) - run.started)}"
-    return text if run.step is None else f"{text}; step {run.step} is saved"
+    if run.step != run.saved_step:
+        text += f", at step {run.step}"
+    return text if run.saved_step is None else f"{text}; step {run.saved_step} is saved"
 
 
 def status(status: Status) -> str:
@@ -47,3 +53,32 @@ def detached(bill: str | None) -> str:
         "it, and `cloudtrain down` brings the results home."
     )
     return f"{text}\n{bill}" if bill else text
+
+
+def evaluation(result: Evaluation) -> str:
+    width = max(map(len, result.metrics))
+    # COCO gives -1 for a size of box that the photos don't have.
+    rows = [f"{name:{width}}  {v:.3f}" for name, v in result.metrics.items() if v >= 0]
+    return "\n".join([f"Step {result.step}", *rows])
+
+
+def export(result: Export) -> str:
+    lines = [f"Exported step {result.step} to {result.folder}"]
+    if result.detections is not None:
+        lines.append(f"{count_text(len(result.detections), 'object')} found; see detections.png")
+        lines += [f"  {each['label']}  {each['score']:.0%}" for each in result.detections]
+    return "\n".join(lines)
+
+
+def dataset(result: "Dataset") -> str:
+    splits = (("Training", result.train), ("Validation", result.val))
+    return "\n".join(
+        [
+            *(
+                f"{name:11} {count_text(n.images, 'photo')}, {n.boxes:,} boxes"
+                for name, n in splits
+            ),
+            f"Classes     {', '.join(result.labels)} (num_classes: {max(result.labels.values())})",
+            *(f"Wrote       {file}" for file in result.files),
+        ]
+    )

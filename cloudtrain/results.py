@@ -1,7 +1,7 @@
 """What the verbs return. `--json` prints the same."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from cloudtrain.runs import Run
 
@@ -27,6 +27,7 @@ class Up:
     machine: MachineStatus
     changed: bool
     gpus: list[str]
+    plan: list[str] | None = None  # of a dry run
 
 
 @dataclass
@@ -41,3 +42,17 @@ class Fetched:
 class Log:
     run: Run
     offset: int  # where to carry on
+
+
+@dataclass
+class Evaluation:
+    step: int
+    metrics: dict[str, float]
+
+
+@dataclass
+class Export:
+    folder: str
+    format: str
+    step: int | None
+    detections: list[dict[str, Any]] | None  # with a photo: each one's label, score and box

@@ -18,6 +18,7 @@ class Run:
     started: float  # seconds since 1970, by the machine's clock
     ended: float | None = None
     exit_code: int | None = None
-    step: int | None = None  # of the newest complete checkpoint
+    step: int | None = None  # the greater of the logged and the saved one
+    saved_step: int | None = None  # of the newest complete checkpoint
     resumed_from: str | None = None  # a checkpoint, relative to outputs
     version: int = VERSION

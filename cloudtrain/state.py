@@ -17,6 +17,7 @@ from cloudtrain.files import write_atomically
 from cloudtrain.runs import Run
 
 VERSION = 1
+CONFIG_FILE = "cloudtrain.yaml"
 _ID_FILE = ".cloudtrain/id"
 
 
@@ -32,6 +33,7 @@ class MachineRecord:
     provider: str
     name: str  # unique, and safe in a path or in a cloud resource's name
     settings: dict[str, Any]  # the config's `machine` section
+    mirrors: dict[str, str] = field(default_factory=dict)
     root: str | None = None  # cloudtrain's folder on the host, once we have been there
     prepared: str | None = None  # a fingerprint of what the last finished set-up installed
     touched: str | None = None  # the last run or login that may have written files there

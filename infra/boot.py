@@ -7,7 +7,7 @@ from cloudtrain.aws_errors import tolerating
 from cloudtrain.infra.cloud import Cloud
 
 USER = "ubuntu"
-IDLE_FILE = "cloudtrain/idle-seconds"
+IDLE_FILE = ".cloudtrain-idle-seconds"
 _KEY = "host-key"
 
 

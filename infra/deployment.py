@@ -38,7 +38,8 @@ sys.unraisablehook = _skip_pulumi
 class Deployment:
     """Use it under the project's lock only."""
 
-    def __init__(self, folder: Path, cloud: Cloud, console: Console) -> None:
+    def __init__(self, folder: Path, cloud: Cloud, console: Console, mirror: str | None) -> None:
+        self._mirror = mirror
         self._folder = folder
         self._cloud = cloud
         self._console = console
@@ -82,7 +83,7 @@ class Deployment:
         workspace = automation.LocalWorkspace(
             work_dir=str(folder),
             pulumi_home=str(folder / "home"),
-            pulumi_command=find_pulumi(self._console),
+            pulumi_command=find_pulumi(self._console, self._mirror),
             program=program,
             project_settings=automation.ProjectSettings("cloudtrain", "python"),
             env_vars={

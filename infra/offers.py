@@ -5,10 +5,13 @@ from dataclasses import dataclass
 import boto3
 
 from cloudtrain.config import Config
-from cloudtrain.spelling import nearest
+from cloudtrain.errors import UsageError
 from cloudtrain.infra import catalog
 from cloudtrain.infra.cloud import Cloud, where
 from cloudtrain.infra.images import Image, find_image
+from cloudtrain.recipes.compatibility import TABLE, is_model
+from cloudtrain.recipes.stacks import Target
+from cloudtrain.spelling import nearest
 
 _ROOM_GIGABYTES = 60
 
@@ -19,6 +22,7 @@ class Offer:
     places: list[tuple[str, str]]  # instance type and zone, in the order to try them
     image: Image
     disk: int
+    target: Target | None  # the first type's GPU
 
     @property
     def types(self) -> list[str]:
@@ -60,13 +64,16 @@ def find_offers(config: Config, upload_size: int) -> list[Offer]:
     for cloud in clouds:
         if not (places := _places(cloud, types)):
             continue
-        image = find_image(cloud, with_driver=_inspect(cloud, config, places[0][0]))
+        targets = {kind: _inspect(cloud, config, kind) for kind in dict(places)}
+        places = _suiting_the_stack(config, places, targets)
+        target = targets[places[0][0]]
+        image = find_image(cloud, target.architecture.image if target else "ubuntu-24.04")
         least = image.gigabytes + upload_size // 10**9
         # Room for the stack and checkpoints, and for a changed data set beside the old one.
         disk = config.machine.disk or least + upload_size // 10**9 + _ROOM_GIGABYTES
         if disk < least:
             raise config.error("machine.disk", f"image and project need {least} GB. Ask for more.")
-        offers.append(Offer(cloud.region, places, image, disk))
+        offers.append(Offer(cloud.region, places, image, disk, target))
     if offers:
         return offers
 
@@ -78,6 +85,20 @@ def find_offers(config: Config, upload_size: int) -> list[Offer]:
     if successor := catalog.SUCCESSORS.get(gpu):
         raise config.error("machine.gpu", f"the {gpu} {missing} The nearest is `gpu: {successor}`.")
     raise config.error("machine.gpu", f"`{gpu}` {missing} Add others to `regions`.")
+
+
+def _suiting_the_stack(
+    config: Config, places: list[tuple[str, str]], targets: dict[str, Target | None]
+) -> list[tuple[str, str]]:
+    refusals = {}
+    for kind, target in targets.items():
+        try:
+            config.choose_stack(target)
+        except UsageError as refusal:
+            refusals[kind] = refusal
+    if len(refusals) == len(targets):
+        raise next(iter(refusals.values()))
+    return [place for place in places if place[0] not in refusals]
 
 
 def _places(cloud: Cloud, types: list[str]) -> list[tuple[str, str]]:
@@ -97,16 +118,16 @@ def _offerings(cloud: Cloud, types: list[str]) -> list[tuple[str, str]]:
     ]
 
 
-def _inspect(cloud: Cloud, config: Config, name: str) -> bool:
-    """Refuse a type that can't do the job. Returns whether it needs the image with a driver."""
+def _inspect(cloud: Cloud, config: Config, name: str) -> Target | None:
+    """Refuse a type that can't do the job. Returns its GPU, if that is to be used."""
     (kind,) = cloud.ec2.describe_instance_types(InstanceTypes=[name])["InstanceTypes"]  # type: ignore[list-item]
     if "x86_64" not in kind["ProcessorInfo"]["SupportedArchitectures"]:
         raise config.error("machine.instance_type", f"{name} is not x86. Choose one that is.")
     gpu, number = config.machine.wanted_gpu
     if gpu == "none":
-        return False
+        return None
     cards = [c for c in kind.get("GpuInfo", {}).get("Gpus", []) if c["Manufacturer"] == "NVIDIA"]
-    fits = (c for c in cards if gpu == "any" or set(gpu.split()) <= set(c["Name"].upper().split()))
+    fits = (c for c in cards if gpu == "any" or is_model(gpu, c["Name"]))
     if config.machine.instance_type and sum(card["Count"] for card in fits) < number:
         has = ", ".join(f"{c['Count']} x {c['Name']}" for c in cards if c["Count"])
         raise config.error(
@@ -114,4 +135,6 @@ def _inspect(cloud: Cloud, config: Config, name: str) -> bool:
             f"{name} has {has or 'no whole NVIDIA GPU'}, which is not what `gpu` asks for. "
             "Choose another type, or set `gpu: none` to train on its CPU.",
         )
-    return True
+    # One that is newer than our table is treated as the newest in it.
+    architecture = TABLE.by_model(cards[0]["Name"]) or TABLE.architectures[-1]
+    return Target(architecture, architecture.driver)

@@ -19,7 +19,7 @@ from cloudtrain.recipes import conda_forge
 _OLDEST = Version(3, 125, 0)
 
 
-def find_pulumi(console: Console) -> PulumiCommand:
+def find_pulumi(console: Console, mirror: str | None) -> PulumiCommand:
     if shutil.which("pulumi"):
         with contextlib.suppress(InvalidVersionError):
             return PulumiCommand(version=_OLDEST)
@@ -30,14 +30,14 @@ def find_pulumi(console: Console) -> PulumiCommand:
                 console.working("Downloading Pulumi, once"),
                 tempfile.TemporaryDirectory(dir=folder) as draft,
             ):
-                _fetch(Path(draft, "pulumi")).rename(folder / "pulumi")
+                _fetch(Path(draft, "pulumi"), mirror).rename(folder / "pulumi")
     return PulumiCommand(str(folder / "pulumi"), _OLDEST)
 
 
-def _fetch(folder: Path) -> Path:
+def _fetch(folder: Path, mirror: str | None) -> Path:
     # conda-forge first: it has mirrors where Pulumi's own site is out of reach.
     try:
-        conda_forge.fetch([f"pulumi-core >={_OLDEST}", "pulumi-sdk-python"], folder)
+        conda_forge.fetch([f"pulumi-core >={_OLDEST}", "pulumi-sdk-python"], folder, mirror)
         folder = folder / "Library" if (folder / "Library").exists() else folder
         for program in (folder / "bin").iterdir():
             program.chmod(program.stat().st_mode | stat.S_IXUSR)

@@ -1,7 +1,5 @@
 """The agent: our own files and a few libraries, in a folder for each version."""
 
-import io
-import zipfile
 from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
@@ -9,10 +7,10 @@ from pathlib import Path
 
 from cloudtrain.recipes import python, uv
 from cloudtrain.recipes.probe import script
-from cloudtrain.recipes.site import Site, Step
+from cloudtrain.recipes.site import Site, Step, zipped
 from cloudtrain.transfer.manifest import hash_block
 
-_PYTHONS = python.Versions((3, 11), (3, 14))
+_PYTHONS = ((3, 11), (3, 14))
 _PARTS = ("*.py", "agent/*.py", "checkpoints/*.py", "transfer/*.py")
 
 
@@ -24,16 +22,12 @@ def command(root: str, *, backs_up: bool) -> list[str]:
 
 def plan(site: Site, *, backs_up: bool) -> Iterator[Step]:
     def install() -> None:
-        archive = io.BytesIO()
-        with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as bundle:
-            for name, data in _files(backs_up).items():
-                bundle.writestr(name, data)
         interpreter = python.choose(site, _PYTHONS).path
         site.must(
             script("install_agent.sh", uv.path(site), interpreter, folder),
             f"Can't install the agent on {site.host.name}. "
             "Check its disk and its access to a package index, then try again.",
-            stdin=archive.getvalue(),
+            stdin=zipped(_files(backs_up)),
         )
 
     folder = _folder(site.facts.root, backs_up)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.resources import files
+from functools import cached_property
 
-from cloudtrain.recipes import python, uv
+from cloudtrain.recipes import conda_forge, python, uv
 from cloudtrain.recipes.probe import script_text
 from cloudtrain.recipes.site import Site, Step
 from cloudtrain.recipes.stacks import Stack
+from cloudtrain.transfer.manifest import hash_block
 
 
 @dataclass
@@ -22,47 +23,66 @@ class Environment:
     def python(self) -> str:
         return f"{self.folder}/bin/python"
 
-    def plan(self) -> Iterator[Step]:
-        if not self._exists():
-            yield from python.plan(self.site, self.stack.pythons)
-            yield Step(f"Installing {self._label()}", self._create)
-            if not self.requirements:
-                return
-        elif (
-            "Would make no changes" in self.site.run(self._wanted("--dry-run"), cwd=self.work).text
-        ):
-            return
-        yield Step(f"Installing {self.requirements or self._label()}", self._complete)
-
-    def _label(self) -> str:
-        return "a Python environment" if self.stack.shares_host_packages else self.stack.name
-
-    def _exists(self) -> bool:
+    @cached_property
+    def is_new(self) -> bool:
         # The interpreter is a link, which breaks if the host's Python goes.
         found = self.site.run(["cat", f"{self.folder}/pyvenv.cfg"]).text.splitlines()
-        return f"prompt = {self.stack.name}" in found and not (
+        return f"prompt = {self._name}" not in found or bool(
             self.site.run([self.python, "-Ic", ""]).exit_code
         )
 
-    def _create(self) -> None:
-        site, base = self.site, python.choose(self.site, self.stack.pythons).path
-        problem = (
-            f"Can't install {self._label()} on {site.host.name}. "
-            "Check its disk and its access to a package index, then run `cloudtrain up` again."
+    def plan(self) -> Iterator[Step]:
+        site, stack, release, new = self.site, self.stack, self.stack.release, self.is_new
+        if new:
+            yield from () if stack.interpreter else python.plan(site, stack.pythons)
+            yield Step(f"Installing {stack.label}", self._create)
+        if release and release.conda:
+            prefix = f"{self.folder}/cuda"
+            if new or site.run(["test", "-d", f"{prefix}/lib"]).exit_code:
+                what = f"Installing {' and '.join(release.conda)}"
+                yield Step(what, lambda: conda_forge.install(site, prefix, release.conda))
+        if self.requirements if new else not self._is_complete():
+            yield Step(f"Installing {self.requirements or stack.label}", self._complete)
+
+    def install(self, *arguments: str) -> list[str]:
+        return [uv.path(self.site), "pip", "install", "--python", self.python, *arguments]
+
+    @property
+    def problem(self) -> str:
+        return (
+            f"Can't install {self.stack.label} on {self.site.host.name}. Check its disk and its "
+            "access to a package index (see `mirrors`), then run `cloudtrain up` again."
         )
-        options = ["--quiet", "--clear", "--python", base, "--prompt", self.stack.name]
-        site.must([uv.path(site), "venv", *options, self.folder], problem)
-        if self.stack.shares_host_packages:
-            site.must([base, "-c", script_text("share_packages.py"), self.folder], problem)
-        lock = self.stack.lock and files("cloudtrain.recipes") / "locks" / self.stack.lock
-        pins = lock.read_bytes() if lock else "\n".join(self.stack.packages).encode()
-        site.must(self._install("--requirements", "-"), problem, stdin=pins)
+
+    @property
+    def _name(self) -> str:
+        """An environment that was made under another name is rebuilt."""
+        stack = self.stack
+        identity = repr((stack.label, stack.pythons, stack.spec.source)).encode()
+        return f"{stack.spec.name}-{hash_block(identity).hex()[:6]}"
+
+    def _is_complete(self) -> bool:
+        answer = self.site.run(self._wanted("--dry-run"), cwd=self.work)
+        return "Would make no changes" in answer.text
+
+    def _create(self) -> None:
+        site, stack = self.site, self.stack
+        base = site.expand(stack.interpreter or python.choose(site, stack.pythons).path)
+        unusable = f"Can't use the Python {base} on {site.host.name}. Correct `python`."
+        venv = [uv.path(site), "venv", "--quiet", "--python", base, self.folder]
+        site.must([*venv, "--clear"], unusable)
+        if not stack.version:
+            site.must([base, "-c", script_text("share_packages.py"), self.folder], unusable)
+        pins = "\n".join(stack.pins or stack.wanted).encode()
+        site.must(self.install("--requirements", "-"), self.problem, stdin=pins)
+        # Named last, so that an install that was cut short is done again from its pins.
+        site.must([*venv, "--allow-existing", "--prompt", self._name], unusable)
 
     def _complete(self) -> None:
         # uv keeps installed versions where it can, so the pins give way only to a requirement.
         self.site.must(
             self._wanted(),
-            f"Can't install {self.requirements or self._label()} on {self.site.host.name}. "
+            f"Can't install {self.requirements or self.stack.label} on {self.site.host.name}. "
             "Correct what uv names below, then run `cloudtrain up` again. "
             "The framework's version is chosen with `stack`, as in `tensorflow==2.19.1`.",
             cwd=self.work,
@@ -70,7 +90,4 @@ class Environment:
 
     def _wanted(self, *options: str) -> list[str]:
         listed = [f"--requirements={self.requirements}"] if self.requirements else []
-        return self._install(*options, *listed, *self.stack.packages)
-
-    def _install(self, *arguments: str) -> list[str]:
-        return [uv.path(self.site), "pip", "install", "--python", self.python, *arguments]
+        return self.install(*options, *listed, *self.stack.wanted)

@@ -1,46 +1,85 @@
-"""Deciding whether the job gets a GPU, and proving that the framework can use it."""
+"""Deciding what the job trains on, and proving that it can."""
 
-import re
+from dataclasses import dataclass, field
 
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.recipes.probe import script_text
+from cloudtrain.recipes.compatibility import TABLE, is_model
+from cloudtrain.recipes.probe import Facts, script_text
 from cloudtrain.recipes.site import Site
-from cloudtrain.recipes.stacks import Stack
+from cloudtrain.recipes.stacks import Stack, Target
 
-_OR_CPU = "or set `machine.gpu: none` to train on the CPU."
+OR_CPU = "or set `machine.gpu: none` to train on the CPU."
+_VENDORS = {0x1002: "AMD", 0x8086: "Intel"}
 
 
-def choose(site: Site, model: str, number: int) -> list[str]:
-    """The GPUs to train on; none means the CPU."""
-    facts, host = site.facts, site.host.name
+@dataclass
+class Choice:
+    words: str  # to follow "trains on"
+    names: list[str] = field(default_factory=list)
+    target: Target | None = None  # None for the CPU
+    needs_driver: bool = False
+
+
+def choose(facts: Facts, model: str, number: int) -> Choice:
     if model == "none":
-        return []
-    if not facts.gpus and facts.has_nvidia_hardware:
-        said = f" ({facts.driver_error.splitlines()[0]})" if facts.driver_error else ""
-        raise CloudtrainError(
-            f"{host} has an NVIDIA GPU, but no working driver{said}. Install one, {_OR_CPU}"
+        return Choice("the CPU")
+    names = [card.name for card in facts.cards]
+    if facts.cards:
+        architectures = [
+            TABLE.by_capability(card.capability)
+            if card.capability
+            else TABLE.by_pci_id(card.pci_id)
+            for card in facts.cards
+        ]
+    else:
+        architectures = [TABLE.by_pci_id(device) for device in facts.nvidia_devices]
+
+    fitting = [name for name in names if model in ("auto", "any") or is_model(model, name)]
+    if (len(fitting) if names else len(architectures)) < number:
+        if facts.driver_error and facts.nvidia_device_files:
+            raise CloudtrainError(
+                f"The NVIDIA driver of {facts.host} is broken ({facts.driver_error}). "
+                f"Restart the machine, {OR_CPU}"
+            )
+        other = " and ".join(dict.fromkeys(_VENDORS[v] for v in facts.gpu_vendors if v in _VENDORS))
+        has = ", ".join(names) or (
+            f"only an {other} GPU, which CUDA and our stacks can't use"
+            if other
+            else "no NVIDIA GPU"
         )
-    if model == "auto" and number == 1:
-        return facts.gpus
-    words = set(_words(model)) - {"AUTO", "ANY"}
-    if sum(words <= set(_words(name)) for name in facts.gpus) < number:
+        if model == "auto" and number == 1:
+            return Choice(f"the CPU, since it has {has}")
         raise CloudtrainError(
-            f"The config asks for {number} x {model} GPU, but {host} has "
-            f"{', '.join(facts.gpus) or 'no NVIDIA GPU'}. Choose another machine, {_OR_CPU}"
+            f"The config asks for {number} x {model} GPU, but {facts.host} has {has}. "
+            f"Choose another machine, {OR_CPU}"
         )
-    return facts.gpus
+
+    # The software must suit the oldest card, but a display card too old for any is passed over.
+    known = sorted(filter(None, architectures), key=lambda each: each.capability)
+    usable = [each for each in known if any(release.runs_on(each) for release in TABLE.releases)]
+    if not known or not known[-1].driver:
+        raise CloudtrainError(
+            f"The NVIDIA GPU of {facts.host} is too old for CUDA 10, or unknown to us. "
+            f"Choose another machine, {OR_CPU}"
+        )
+    architecture = (usable or known[-1:])[0]
+    if names:
+        counted = (f"{names.count(n)} x {n}".removeprefix("1 x ") for n in dict.fromkeys(names))
+        return Choice(", ".join(counted), names, Target(architecture, facts.cards[0].driver))
+    target = Target(architecture, architecture.driver)
+    return Choice(f"its {architecture.name} GPU", [], target, needs_driver=True)
 
 
 def check(site: Site, execute: list[str], stack: Stack, *, gpu: bool) -> None:
-    if stack.check:
-        with site.console.working(f"Checking {stack.name} on the {'GPU' if gpu else 'CPU'}"):
-            site.must(
-                [*execute, "python", "-I", "-c", script_text(stack.check), "gpu" if gpu else "cpu"],
-                f"{stack.name} does not work on {site.host.name}. If `requirements` or `setup` "
-                "replaced one of its packages, undo that; else pin another version with `stack`"
-                + (f", {_OR_CPU}" if gpu else "."),
-            )
-
-
-def _words(name: str) -> list[str]:
-    return re.findall(r"[A-Z0-9]+", re.sub(r"(RTX|GTX)(?=\d)", r"\1 ", name.upper()))
+    """A real convolution on each GPU: through the framework, or else the driver alone."""
+    has_framework = bool(stack.spec.row.versions)
+    if not (gpu or has_framework):
+        return
+    what = "TensorFlow" if has_framework else "the driver"
+    program = script_text("check_tensorflow.py" if has_framework else "check_driver.py")
+    with site.console.working(f"Checking {what} on the {'GPU' if gpu else 'CPU'}"):
+        site.must(
+            [*execute, "python", "-I", "-c", program, "gpu" if gpu else "cpu", stack.version],
+            f"The check of {what} on {site.host.name} failed. Mend what it names below"
+            + (f", {OR_CPU}" if gpu else "."),
+        )

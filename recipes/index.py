@@ -44,3 +44,13 @@ def index_variables(
         added["SSL_CERT_FILE"] = bundle
     added |= {uv: " ".join(pip[name].split()) for name, uv in _FOR_UV.items() if pip.get(name)}
     return {name: value for name, value in added.items() if name not in variables}
+
+
+def mirror_variables(mirrors: Mapping[str, str]) -> dict[str, str]:
+    """The config's `mirrors`, for our installs and for those of the setup command and the job."""
+    names = {
+        "pypi": ("PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX"),
+        "conda": ("CONDA_CHANNEL_ALIAS",),
+        "huggingface": ("HF_ENDPOINT",),
+    }
+    return {name: url for kind, url in mirrors.items() for name in names[kind]}

@@ -2,15 +2,15 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import NamedTuple
 
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.hosts.base import Host
+from cloudtrain.recipes.compatibility import Version, parse_version
 
-Version = tuple[int, ...]
-
+_NVIDIA = 0x10DE
 # What belongs to one login session, or to a Python environment that the job does not use.
 _OF_THE_SESSION = re.compile(
     r"_|PWD|OLDPWD|SHLVL|PS\d|PROMPT_COMMAND|TERM|LS_COLORS|HIST\w*|SSH_\w+|TMUX\w*|XDG_SESSION\w+"
@@ -23,20 +23,39 @@ class Program(NamedTuple):
     path: str
 
 
+class Card(NamedTuple):
+    """A GPU as a working driver shows it."""
+
+    name: str
+    driver: int
+    pci_id: int
+    capability: Version
+
+
 @dataclass
 class Facts:
-    root: str  # all that cloudtrain puts on the host lies under it
-    arch: str
-    login: dict[str, str]  # what an interactive login adds to the environment
-    variables: dict[str, str]  # those that steer installers
-    pip_configs: list[str]
-    uv_configs: list[str]
-    certificates: list[str]
-    uvs: list[Program]
-    pythons: list[Program]  # the user's default first
-    gpus: list[str]
-    has_nvidia_hardware: bool
-    driver_error: str | None
+    host: str
+    root: str = ""  # all that cloudtrain puts on the host lies under it
+    home: str = ""
+    arch: str = "x86_64"
+    login: dict[str, str] = field(default_factory=dict)  # what an interactive login adds
+    variables: dict[str, str] = field(default_factory=dict)  # those that steer installers
+    pip_configs: list[str] = field(default_factory=list)
+    uv_configs: list[str] = field(default_factory=list)
+    certificates: list[str] = field(default_factory=list)
+    uvs: list[Program] = field(default_factory=list)
+    pythons: list[Program] = field(default_factory=list)  # the user's default first
+
+    cards: list[Card] = field(default_factory=list)
+    nvidia_devices: list[int] = field(default_factory=list)  # PCI ids, seen with no driver too
+    gpu_vendors: list[int] = field(default_factory=list)
+    has_nvswitch: bool = False
+    nvidia_device_files: bool = False
+    driver_error: str | None = None
+    # Looked at only when the driver is missing.
+    distribution: str = ""
+    in_container: bool = False
+    privilege: str = "none"  # root, sudo, password (sudo with one) or none
 
 
 def script_text(name: str) -> str:
@@ -46,10 +65,6 @@ def script_text(name: str) -> str:
 def script(name: str, *arguments: str) -> list[str]:
     """The command that runs one of our shell scripts, which need not be on the host."""
     return ["bash", "--norc", "-c", script_text(name), name, *arguments]
-
-
-def parse_version(text: str) -> Version:
-    return tuple(map(int, re.findall(r"\d+", text)))
 
 
 def probe(host: Host, folder: str) -> Facts:
@@ -69,8 +84,11 @@ def probe(host: Host, folder: str) -> Facts:
         )
     login = dict(line.split("=", 1) for line in found["login"])
     ranked = sorted((line.split(" ", 1) for line in found["python"]), key=lambda p: int(p[0]))
+    displays = [[int(number, 16) for number in line.split()] for line in found["display"]]
     return Facts(
+        host=host.name,
         root=found["root"][0],
+        home=found["home"][0],
         arch=arch,
         login={name: value for name, value in login.items() if not _OF_THE_SESSION.fullmatch(name)},
         variables=dict(line.split("=", 1) for line in found["variable"]),
@@ -79,10 +97,22 @@ def probe(host: Host, folder: str) -> Facts:
         certificates=found["certificates"],
         uvs=[_program(line) for line in found["uv"]],
         pythons=[_program(line) for _, line in ranked],
-        gpus=[line.split(",")[0] for line in found["gpu"] if line],
-        has_nvidia_hardware=bool(found["nvidia-hardware"]),
-        driver_error=next(iter(found["driver-error"]), None),
+        cards=[_card(*line.split(", ")) for line in found["card"] if line.count(", ") in (2, 3)],
+        nvidia_devices=[device for vendor, device in displays if vendor == _NVIDIA],
+        gpu_vendors=[vendor for vendor, _ in displays],
+        has_nvswitch=bool(found["nvswitch"]),
+        nvidia_device_files=bool(found["nvidia-device-files"]),
+        driver_error=next((text.splitlines()[0] for text in found["driver-error"]), None),
+        distribution="".join(found["distribution"]),
+        in_container=bool(found["container"]),
+        privilege="".join(found["privilege"]) or "none",
     )
+
+
+def _card(name: str, driver: str, pci: str, capability: str = "") -> Card:
+    # Any field may read [N/A]. The PCI id has the device in its upper half.
+    device = int(pci, 16) >> 16 if pci.startswith("0x") else -1
+    return Card(name, (*parse_version(driver), 0)[0], device, parse_version(capability))
 
 
 def _program(line: str) -> Program:

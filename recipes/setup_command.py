@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cloudtrain.errors import CloudtrainError
+from cloudtrain.recipes.environment import Environment
 from cloudtrain.recipes.probe import script
-from cloudtrain.recipes.site import INSTALL_SECONDS, Site, Step
+from cloudtrain.recipes.site import INSTALL_SECONDS, Step
 from cloudtrain.transfer.manifest import hash_block
 
 _LARGEST_SCRIPT = 1 << 20
@@ -22,11 +23,11 @@ def fingerprint(root: Path, command: str) -> str:
 
 
 def plan(
-    site: Site, execute: list[str], env_folder: str, command: str, version: str
+    environment: Environment, execute: list[str], command: str, version: str
 ) -> Iterator[Step]:
     """`execute` starts a command in the job's environment."""
     # What a command did can't be probed. The note goes when the environment is rebuilt.
-    note = f"{env_folder}/setup-done"
+    site, note = environment.site, f"{environment.folder}/setup-done"
 
     def run() -> None:
         result = site.host.run(
@@ -41,7 +42,7 @@ def plan(
                 "Correct it, then run `cloudtrain up` again."
             )
 
-    if site.run(["cat", note]).text.strip() != version:
+    if environment.is_new or site.run(["cat", note]).text.strip() != version:
         yield Step("Running the setup command", run, shows_output=True)
 
 

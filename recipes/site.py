@@ -1,16 +1,26 @@
 """What a recipe works with, and what it plans."""
 
-from collections.abc import Callable, Iterable, Sequence
+import io
+import zipfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.hosts.base import Host, Result
-from cloudtrain.recipes.index import index_variables
+from cloudtrain.recipes.index import index_variables, mirror_variables
 from cloudtrain.recipes.probe import Facts
 
 INSTALL_SECONDS = 4 * 3600
+
+
+def zipped(files: Mapping[str, bytes]) -> bytes:
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as bundle:
+        for name, data in files.items():
+            bundle.writestr(name, data)
+    return archive.getvalue()
 
 
 @dataclass
@@ -25,6 +35,7 @@ class Site:
     host: Host
     facts: Facts
     console: Console
+    mirrors: dict[str, str]
 
     @property
     def tools(self) -> str:
@@ -37,11 +48,22 @@ class Site:
             facts.variables, facts.pip_configs, facts.uv_configs, facts.certificates
         )
         own = {"UV_CACHE_DIR": f"{facts.root}/cache", "UV_PYTHON_DOWNLOADS": "never"}
-        return own | facts.login | facts.variables | index | {"NO_COLOR": "1"}
+        return own | facts.login | facts.variables | index | mirror_variables(self.mirrors)
+
+    @property
+    def job_variables(self) -> dict[str, str]:
+        return self.facts.login | mirror_variables(self.mirrors)
+
+    def expand(self, path: str) -> str:
+        return self.facts.home + path[1:] if path.startswith("~/") else path
 
     def run(self, command: Sequence[str], *, cwd: str = "/", stdin: bytes = b"") -> Result:
         return self.host.run(
-            command, env=self.variables, cwd=cwd, stdin=stdin, timeout=INSTALL_SECONDS
+            command,
+            env=self.variables | {"NO_COLOR": "1"},
+            cwd=cwd,
+            stdin=stdin,
+            timeout=INSTALL_SECONDS,
         )
 
     def must(
@@ -50,8 +72,7 @@ class Site:
         """Run, or fail with the end of the output and `problem`, which names the next step."""
         result = self.run(command, cwd=cwd, stdin=stdin)
         if result.exit_code:
-            last = "".join(f"\n  {line}" for line in result.text.strip().splitlines()[-15:])
-            raise CloudtrainError(problem + last)
+            raise CloudtrainError(problem + result.last_lines)
         return result
 
     def carry_out(self, plan: Iterable[Step]) -> bool:

@@ -11,7 +11,7 @@ import platformdirs
 from uv import find_uv_bin
 
 from cloudtrain.errors import UnreachableError
-from cloudtrain.recipes.index import index_variables
+from cloudtrain.recipes.index import index_variables, mirror_variables
 from cloudtrain.recipes.probe import script
 from cloudtrain.recipes.site import Site, Step
 
@@ -35,11 +35,11 @@ def _install(site: Site) -> None:
     site.must(
         script("receive.sh", path(site)),
         f"uv does not run on {site.host.name}. Check its free disk space, or install uv there.",
-        stdin=_download(site.facts.arch),
+        stdin=_download(site),
     )
 
 
-def _download(arch: str) -> bytes:
+def _download(site: Site) -> bytes:
     name = "pip.ini" if os.name == "nt" else "pip.conf"
     folders = [
         Path("/etc"),
@@ -49,10 +49,14 @@ def _download(arch: str) -> bytes:
     files = [folder / name for folder in folders]
     configs = [file.read_text("utf-8", errors="replace") for file in files if file.is_file()]
     with tempfile.TemporaryDirectory() as folder:
-        target = ["--target", folder, "--python-platform", f"{arch}-unknown-linux-gnu"]
+        target = ["--target", folder, "--python-platform", f"{site.facts.arch}-unknown-linux-gnu"]
         done = subprocess.run(
             [find_uv_bin(), "pip", "install", "--python", sys.executable, *target, _REQUIREMENT],
-            env={**os.environ, **index_variables(os.environ, configs)},
+            env={
+                **os.environ,
+                **index_variables(os.environ, configs),
+                **mirror_variables(site.mirrors),
+            },
             cwd=folder,
             capture_output=True,
             timeout=1800,

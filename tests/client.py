@@ -110,3 +110,12 @@ def snapshot(folder):
         for path in folder.rglob("*")
         if path.is_file() or not any(path.iterdir())
     }
+
+
+def bare_path(tmp_path):
+    """bash and coreutils alone."""
+    folder = tmp_path / "bare"
+    folder.mkdir()
+    for name in "bash cat chmod ln mkdir mv rm test uname timeout env sh".split():  # noqa: SIM905
+        (folder / name).symlink_to(shutil.which(name, path="/usr/bin:/bin"))
+    return folder

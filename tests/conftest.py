@@ -11,6 +11,7 @@ from tests.proxy import Proxy
 from tests.rig import Rig
 from tests.rig.environment import uv_cache
 from tests.sshd import SshHost
+from tests.web import Web
 
 
 @pytest.fixture
@@ -48,9 +49,13 @@ def client(tmp_path, env):
 @pytest.fixture
 def new_host(tmp_path, cleanup):
     numbers = itertools.count()
-    return lambda **options: cleanup.enter_context(
-        SshHost(tmp_path / f"host{next(numbers)}", **options)
-    )
+
+    def new(fit_out=lambda sandbox: None, **options):
+        host = SshHost(tmp_path / f"host{next(numbers)}", **options)
+        fit_out(host.sandbox)
+        return cleanup.enter_context(host)
+
+    return new
 
 
 @pytest.fixture
@@ -87,3 +92,8 @@ def proxy(on_ssh, host, cleanup):
     proxy = cleanup.enter_context(Proxy(host.port))
     on_ssh.use(host, host=f"{host.user}@127.0.0.1:{proxy.port}")
     return proxy
+
+
+@pytest.fixture
+def web(cleanup):
+    return cleanup.enter_context(Web())

@@ -13,7 +13,10 @@ from platformdirs import user_cache_path
 from uv import find_uv_bin
 
 ROOT = Path(__file__).parent.parent
-REQUIREMENTS = (ROOT / "recipes/locks/tensorflow.txt", ROOT / "templates/keras/requirements.txt")
+REQUIREMENTS = (
+    ROOT / "recipes/locks/tensorflow-2.22.1.txt",
+    ROOT / "templates/keras/requirements.txt",
+)
 
 
 def tensorflow_python() -> Path:

@@ -25,7 +25,7 @@ class SshHost:
     user = "trainer"
 
     def __init__(self, folder, *, password=None, env=None, options=None, path=None, bashrc=""):
-        self._sandbox = sandbox = Sandbox(folder, self.user)
+        self.sandbox = sandbox = Sandbox(folder, self.user)
         self.port = sandbox.port
         self.address = f"{self.user}@127.0.0.1:{self.port}"
         self.home = sandbox.home
@@ -49,30 +49,30 @@ class SshHost:
         return self
 
     def __exit__(self, *_):
-        self._sandbox.close()
+        self.sandbox.close()
 
     @property
     def running(self):
-        return self._sandbox.running
+        return self.sandbox.running
 
     @property
     def power_calls(self):
-        return self._sandbox.power_calls
+        return self.sandbox.power_calls
 
     @property
     def log(self):
-        return self._sandbox.console
+        return self.sandbox.console
 
     def start(self):
-        self._sandbox.start("127.0.0.1")
+        self.sandbox.start("127.0.0.1")
 
     def stop(self):
         """Cut the power."""
-        self._sandbox.stop()
+        self.sandbox.stop()
 
     def replace_host_key(self):
         """New connections see another key. Open ones and running jobs go on."""
-        self._sandbox.replace_host_key()
+        self.sandbox.replace_host_key()
         if self.running:
-            self._sandbox.listen(False)
-            self._sandbox.listen(True)
+            self.sandbox.listen(False)
+            self.sandbox.listen(True)

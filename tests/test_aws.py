@@ -245,3 +245,14 @@ def test_a_whole_run_under_the_rig_command_leaks_nothing(client):
     done = subprocess.run(command, cwd=ROOT, env=client.env, capture_output=True, text=True)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "leaked: 0"), done.stderr
     assert client.steps() == [1, 2, 3]
+
+
+def test_a_dry_run_prints_the_plan_and_a_stack_that_cannot_work_is_not_rented(on_aws, rig):
+    plan = on_aws.configure(stack="tensorflow")("up", "--dry-run").out
+    assert "Renting a g4dn.xlarge" in plan and "deep-learning image" in plan
+    assert "TensorFlow 2.22.1 with CUDA 12.9" in plan
+    on_aws.configure(stack="tensorflow==1.15.5")
+    assert "g5.xlarge" not in on_aws("up", "--dry-run").out
+    refusal = on(on_aws, gpu="L4")("up", "--yes", code=2).err
+    assert "can't use this GPU (Ada)" in refusal and "`tensorflow==2.22.1`" in refusal
+    assert rig.leftovers() == []

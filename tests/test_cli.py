@@ -13,7 +13,7 @@ import pytest
 import cloudtrain
 from cloudtrain import CloudtrainError, Project
 from cloudtrain.cli import app
-from cloudtrain.config.model import Config, Limits, Machine
+from cloudtrain.config.model import Config, Limits, Machine, Mirrors
 from tests.client import COMMAND, Client
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -174,5 +174,5 @@ def test_the_references_name_every_command_option_and_key():
         options = [option for parameter in command.params for option in parameter.opts]
         for word in [f"cloudtrain {name}", *(option for option in options if "--" in option)]:
             assert word in commands
-    for model in (Config, Machine, Limits):
+    for model in (Config, Machine, Limits, Mirrors):
         assert [name for name in model.model_fields if f"`{name}`" not in keys] == []

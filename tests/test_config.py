@@ -61,7 +61,9 @@ def test_a_mistake_is_named_with_its_line(tmp_path, text, line, advice):
     assert advice in str(refusal.value)
 
 
-CLEAN = "name: 猫和狗\nrun: x\noutputs: a/b\nstack: tensorflow\nmachine:\n  provider: aws\n  gpu: T4\n"
+CLEAN = (
+    "name: 猫和狗\nrun: x\noutputs: a/b\nstack: tensorflow\nmachine:\n  provider: aws\n  gpu: T4\n"
+)
 
 
 @pytest.mark.parametrize(

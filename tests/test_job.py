@@ -107,7 +107,7 @@ def test_a_new_machine_gets_the_newest_checkpoint_and_a_working_state_file(on_ss
         on_ssh.write(f"outputs/{file.name}", file.read_bytes())
     on_ssh.write("outputs/checkpoint", 'model_checkpoint_path: "C:\\\\old\\\\ckpt-2"\n')
     on_ssh.write("outputs/_cloudtrain/set-aside/x/old.txt")
-    show = "echo ${CLOUDTRAIN_CHECKPOINT#$CLOUDTRAIN_OUTPUT_DIR}; head -1 outputs/checkpoint; ls outputs"
+    show = 'echo "${CLOUDTRAIN_CHECKPOINT#*/outputs}"; head -1 outputs/checkpoint; ls outputs'
     done = on_ssh.configure(run=show)("run")
     assert done.out.splitlines() == [
         "/ckpt-3",

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests import tools
-from tests.client import work_folder
+from tests.client import bare_path, work_folder
 from tests.rig.waiting import wait_for
 
 
@@ -135,15 +135,6 @@ export PATH={tmp_path}/host0/bin:$PATH MIRROR=near
     done = client.configure(run="python -c 'print(1)'; echo $MIRROR").use(host)("run")
     assert done.out == "1\nnear\n"
     assert "Installing Python" not in done.err
-
-
-def bare_path(tmp_path):
-    """bash and coreutils alone."""
-    folder = tmp_path / "bare"
-    folder.mkdir()
-    for name in "bash cat chmod ln mkdir mv rm test uname timeout env sh".split():  # noqa: SIM905
-        (folder / name).symlink_to(shutil.which(name, path="/usr/bin:/bin"))
-    return folder
 
 
 def test_all_lies_under_dir_and_down_removes_only_its_own(on_ssh, host, tmp_path):

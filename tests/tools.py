@@ -1,8 +1,10 @@
 """The programs that tests need. `python -m tests.tools` installs those that are missing."""
 
 import asyncio
+import hashlib
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import platformdirs
@@ -13,6 +15,7 @@ CACHE = platformdirs.user_cache_path("cloudtrain-tests")
 SEARCH_PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"])
 
 PACKAGES = {
+    "gcc": "gcc",
     "curl": "curl",
     "openssl": "openssl",
     "pgrep": "procps-ng",
@@ -29,6 +32,17 @@ def program(name):
     if found := shutil.which(name, path=SEARCH_PATH):
         return Path(found).absolute()
     return installed(PACKAGES[name]) / "bin" / name
+
+
+def library(source, name):
+    """The folder of a shared library that is compiled from one C file."""
+    folder = CACHE / "tools" / f"{name}-{hashlib.sha256(source.read_bytes()).hexdigest()[:12]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not (folder / name).exists():
+            command = [program("gcc"), "-shared", "-fPIC", "-o", folder / name, source]
+            subprocess.run(command, check=True)
+    return folder
 
 
 def installed(package):

@@ -17,6 +17,10 @@ def main(verb: str, home: str, work: str, outputs: str, *arguments: str) -> None
         from cloudtrain.agent.supervisor import supervise
 
         supervise(place, *arguments)
+    elif verb == "data":
+        from cloudtrain.agent.data import provide
+
+        provide(place, *arguments)
     else:
         from cloudtrain.agent.environment import execute
 

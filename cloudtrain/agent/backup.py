@@ -1,7 +1,6 @@
 """Copying a run's results to the bucket while it runs, and when it ends."""
 
 import time
-from dataclasses import replace
 
 from cloudtrain import checkpoints
 from cloudtrain.agent.gather import gather
@@ -28,7 +27,7 @@ class Backup:
         """Back up each newly complete checkpoint at once, and the rest every few minutes."""
         newest = checkpoints.newest(found)
         if newest != self._saved or time.monotonic() >= self._due:
-            done = self._attempt(replace(run, step=newest.step if newest else None))
+            done = self._attempt(self._folder.with_steps(run))
             self._saved, self._due = newest, time.monotonic() + (_EVERY if done else 20)
 
     def finish(self, run: Run) -> None:

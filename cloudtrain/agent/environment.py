@@ -34,10 +34,14 @@ def activated(place: Place) -> dict[str, str]:
     nvidia = "lib/python*/site-packages/nvidia/*"
     for name, folders in {
         "PATH": [place.env / "bin", *sorted(place.env.glob(f"{nvidia}/bin"))],
-        "LD_LIBRARY_PATH": sorted(place.env.glob(f"{nvidia}/lib")),
+        "LD_LIBRARY_PATH": [*sorted(place.env.glob(f"{nvidia}/lib")), *place.env.glob("cuda/lib")],
     }.items():
         if folders:
             env[name] = ":".join(filter(None, [*map(str, folders), env.get(name)]))
+    # XLA finds libdevice there. It can't take a path with a space in it.
+    for folder in place.env.glob(f"{nvidia}/nvvm"):
+        if " " not in str(folder):
+            env.setdefault("XLA_FLAGS", f"--xla_gpu_cuda_data_dir={folder.parent}")
     return env | {"VIRTUAL_ENV": str(place.env), "CLOUDTRAIN_OUTPUT_DIR": str(place.output_dir)}
 
 

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from cloudtrain import encoding, outputs, runs
+from cloudtrain import checkpoints, encoding, outputs, runs
 from cloudtrain.agent import processes
 from cloudtrain.agent.place import Place
+from cloudtrain.agent.progress import logged_step
 from cloudtrain.runs import Run
 
 
@@ -56,8 +57,14 @@ class RunFolder:
         state: runs.RunState = "stopped" if self.stop_request.exists() else "interrupted"
         return self.finish(replace(run, state=state, ended=self.log.stat().st_mtime))
 
+    def with_steps(self, run: Run) -> Run:
+        newest = checkpoints.newest(self.place.survey())
+        saved = newest.step if newest else None
+        known = [step for step in (saved, logged_step(self.log)) if step is not None]
+        return replace(run, step=max(known, default=None), saved_step=saved)
+
     def finish(self, run: Run) -> Run:
-        run = replace(run, step=self.place.saved_step(), ended=run.ended or time.time())
+        run = replace(self.with_steps(run), ended=run.ended or time.time())
         with contextlib.suppress(OSError):
             self.publish(run)
         # A full disk must not hide how the run ended from the one who asks.

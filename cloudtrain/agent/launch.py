@@ -77,6 +77,7 @@ def _resume(place: Place, run: Run) -> list[str]:
         outputs.set_aside(place.output_dir, run.id, checkpoint.files, place.output_dir)
         notes.append(f"Set aside {checkpoint.path}: {checkpoint.problem}.")
     checkpoints.point_to(place.output_dir, chosen)
-    run.resumed_from, run.step = chosen.path, chosen.step
+    run.resumed_from = chosen.path
+    run.step = run.saved_step = chosen.step
     step = "" if chosen.step is None else f" (step {chosen.step})"
     return [*notes, f"Resuming from {place.outputs}/{chosen.path}{step}."]

@@ -28,7 +28,3 @@ class Place:
 
     def survey(self) -> list[checkpoints.Checkpoint]:
         return checkpoints.survey(self.output_dir, skip=[outputs.OWN], cache=self.home / "verdicts")
-
-    def saved_step(self) -> int | None:
-        newest = checkpoints.newest(self.survey())
-        return newest.step if newest else None

@@ -1,7 +1,7 @@
 """Everything that the client can ask of the agent."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cloudtrain import outputs
 from cloudtrain.agent import environment, gather, launch, processes
@@ -36,10 +36,10 @@ class Service:
 
     def latest_run(self) -> Run | None:
         folder = RunFolder.latest(self._place)
-        run = folder.current() if folder else None
-        if run and run.state == "running":
-            return replace(run, step=self._place.saved_step())
-        return run
+        if folder is None:
+            return None
+        run = folder.current()
+        return folder.with_steps(run) if run.state == "running" else run
 
     def situation(self) -> Situation:
         ready = (self._place.env / "bin" / "python").exists()
@@ -115,6 +115,15 @@ class Service:
 
     def clear_outputs(self, label: str) -> bool:
         return outputs.clear(self._place.output_dir, label)
+
+    def set_aside(self, path: str) -> None:
+        folder = self._place.output_dir
+        if (folder / path).exists():
+            outputs.set_aside(folder, outputs.new_id(), [path], folder)
+
+    def write_files(self, texts: dict[str, str]) -> None:
+        for path, text in texts.items():
+            write_atomically(self._place.work / path, text.encode())
 
     def read(self, batch: list[Piece]) -> list[bytes]:
         return self._tree.read(batch)

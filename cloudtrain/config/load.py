@@ -8,11 +8,16 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from cloudtrain.config.document import Document
-from cloudtrain.spelling import nearest
-from cloudtrain.config.model import PROVIDER_KEYS, Config, Limits, Machine
+from cloudtrain.config.model import PROVIDER_KEYS, Config, Limits, Machine, Mirrors
 from cloudtrain.errors import UsageError
+from cloudtrain.spelling import nearest
 
-_SECTIONS: dict[str, type[BaseModel]] = {"": Config, "machine": Machine, "limits": Limits}
+_SECTIONS: dict[str, type[BaseModel]] = {
+    "": Config,
+    "machine": Machine,
+    "limits": Limits,
+    "mirrors": Mirrors,
+}
 _SHAPES = {
     "string_type": "expected one value. Put it in quotes if it starts with [ or {, or has `: `.",
     "string_too_short": "it is empty. Give a value, or remove the line.",
@@ -34,6 +39,7 @@ def load_config(file: Path) -> Config:
     config._document = document
     _check_machine(config, file.parent)
     _check_files(config, file.parent)
+    config.choose_stack(None)
     return config
 
 
@@ -82,11 +88,15 @@ def _check_files(config: Config, root: Path) -> None:
 
     if (root / config.outputs).is_file():
         raise config.error("outputs", f"{config.outputs} is a file. Name a folder.")
+    for place in config.data:
+        for other in {config.outputs, *config.data} - ({place} - {config.outputs}):
+            if Path(place).is_relative_to(other) or Path(other).is_relative_to(place):
+                raise config.error("data", f"{place} overlaps {other}. Give it a place of its own.")
     if config.requirements:
         require("requirements", config.requirements)
     # What a setup command makes, such as a cloned script, can't be looked for here.
     key, command = ("setup", config.setup) if config.setup else ("run", config.run)
-    if script := script_of(command):
+    if (script := script_of(command)) and not any(map(Path(script).is_relative_to, config.data)):
         require(key, script)
         if Path(script).is_relative_to(config.outputs):
             raise config.error("outputs", f"it holds {script}. Name a folder for results alone.")

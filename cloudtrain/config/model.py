@@ -2,9 +2,11 @@
 
 import ipaddress
 import re
+import string
 from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Annotated, NamedTuple
+from urllib.parse import quote
 
 from pydantic import (
     AfterValidator,
@@ -17,10 +19,10 @@ from pydantic import (
 )
 
 from cloudtrain.config.document import Document
-from cloudtrain.spelling import nearest
 from cloudtrain.errors import UsageError
 from cloudtrain.hosts.address import parse_address
-from cloudtrain.recipes.stacks import STACKS, find_stack
+from cloudtrain.recipes.stacks import Spec, Stack, Target, choose_stack, parse_stack
+from cloudtrain.spelling import nearest
 
 PROVIDER_KEYS = {
     "local": (),
@@ -42,11 +44,28 @@ def _one_of(value: str, choices: list[str]) -> str:
     return value.lower()
 
 
-def _stack(value: str) -> str:
-    name, pinned, version = value.replace(" ", "").partition("==")
-    stack = _one_of(name, list(STACKS)) + pinned + version
-    find_stack(stack)
-    return stack
+def _python(value: str) -> str:
+    if not re.fullmatch(r"\d\.\d+(\.\d+)?|(/|~/).+", value):
+        raise ValueError("expected a version such as 3.11, or a path such as /usr/bin/python3.")
+    return value
+
+
+def _url(value: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/]+\S*", value):
+        raise ValueError("expected an address that starts with https://.")
+    return value.rstrip("/")
+
+
+def _source(value: str) -> str:
+    scheme, found, rest = value.partition("://")
+    if found and scheme.lower() in ("http", "https", "s3") and rest:
+        if scheme.lower() != "s3" and not re.fullmatch(r"[^#]+(#sha256=[0-9a-fA-F]{64})?", rest):
+            raise ValueError("a checksum goes at the end as #sha256= and 64 hex digits.")
+        safe = rest if scheme.lower() == "s3" else quote(rest, string.punctuation)
+        return f"{scheme.lower()}://{safe}"
+    if not found and value.startswith(("/", "~/")):
+        return value
+    raise ValueError("expected https://..., s3://... or a path on the machine that starts with /.")
 
 
 def _gpu(value: str) -> str:
@@ -104,6 +123,7 @@ def _listed(value: object) -> object:
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Lower = Annotated[Text, AfterValidator(str.lower)]
+Url = Annotated[Text, AfterValidator(_url)]
 InnerPath = Annotated[Text, AfterValidator(_inner_path)]
 Duration = Annotated[int, BeforeValidator(_number(_SECONDS, "a time such as 90s, 15m, 2h or 1d"))]
 Gigabytes = Annotated[
@@ -136,18 +156,37 @@ class Limits(_Section):
     idle: Annotated[Duration, Field(ge=5)] = 15 * 60
 
 
+class Mirrors(_Section):
+    pypi: Url | None = None
+    conda: Annotated[Url, AfterValidator(lambda u: u.removesuffix("/conda-forge"))] | None = None
+    huggingface: Url | None = None
+
+
 class Config(_Section):
     name: Text | None = None
     run: Text
     outputs: InnerPath = "outputs"
-    stack: Annotated[Text, AfterValidator(_stack)] = "none"
+    stack: Annotated[Text, AfterValidator(lambda text: str(parse_stack(text)))] = "none"
+    python: Annotated[Text, AfterValidator(_python)] | None = None
     requirements: InnerPath | None = None
     setup: Text | None = None
+    data: dict[InnerPath, Annotated[Text, AfterValidator(_source)]] = Field(default_factory=dict)
+    mirrors: Mirrors = Field(default_factory=Mirrors)
     env: dict[Annotated[str, AfterValidator(_variable_name)], str] = Field(default_factory=dict)
     machine: Machine = Field(default_factory=Machine)
     limits: Limits = Field(default_factory=Limits)
 
     _document: Document = PrivateAttr()
+
+    @property
+    def stack_spec(self) -> Spec:
+        return parse_stack(self.stack)
+
+    def choose_stack(self, target: Target | None) -> Stack:
+        try:
+            return choose_stack(self.stack_spec, self.python, target)
+        except ValueError as error:
+            raise self.error("python" if "Python" in str(error) else "stack", str(error)) from None
 
     def error(self, key: str, message: str) -> UsageError:
         """A mistake at a dotted key, with its file and line."""

@@ -79,11 +79,17 @@ class Result:
     def text(self) -> str:
         return self.output.decode(errors="replace")
 
+    @property
+    def last_lines(self) -> str:
+        """To append to an error message."""
+        return "".join(f"\n  {line}" for line in self.text.strip().splitlines()[-15:])
+
 
 class Host(ABC):
     name: str
     # Whether commands lack the variables that the user's own login would have.
     bare_environment: bool
+    password: str | None = None  # the login's, for sudo
 
     @abstractmethod
     def _launch(self) -> Process:

@@ -29,7 +29,7 @@ class Dialer:
     def __init__(self, route: Route, known_hosts: Path, ask: AskSecret) -> None:
         self.route = route
         self._known_hosts = known_hosts
-        self._login = Login(route, ask)
+        self.login = Login(route, ask)
         self._jump = route.jump and Dialer(route.jump, known_hosts, ask)
 
     def dial(self, cleanup: contextlib.ExitStack) -> paramiko.Transport:
@@ -47,7 +47,7 @@ class Dialer:
             options.ciphers = sorted(options.ciphers, key=lambda name: "gcm" not in name)
             transport.start_client(timeout=CONNECT_SECONDS * 2)
             known.check(transport.get_remote_server_key())
-            self._login.enter(transport)
+            self.login.enter(transport)
         except (OSError, EOFError, paramiko.SSHException) as error:
             raise UnreachableError(
                 f"Can't reach {self.route}: {_cause(error)}. Check that the machine is on and that "

@@ -30,6 +30,10 @@ class Login:
         self._methods = {"publickey", "password"}
         self._agent_lock = threading.Lock()
 
+    @property
+    def password(self) -> str | None:
+        return self._working if isinstance(self._working, str) else self._given
+
     def enter(self, transport: paramiko.Transport) -> None:
         password_refused = False
         for credential in [self._working] if self._working else self._candidates():

@@ -23,6 +23,7 @@ class SshHost(Host):
         self._cleanup = contextlib.ExitStack()
         self._transports: list[paramiko.Transport] = []
         self._dial()
+        self.password = dialer.login.password
 
     def _launch(self) -> Process:
         return _SshProcess(self._execute(["bash", "--norc", "-c", LAUNCHER]), self.name)

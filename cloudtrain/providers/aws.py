@@ -70,6 +70,23 @@ class AwsProvider(Provider):
         return True
 
     @aws_errors.explained()
+    def preview(self, config: "Config", *, upload_size: int) -> list[str] | None:
+        from cloudtrain.infra.offers import find_offers
+
+        if "instance" in self.machine.cloud:
+            running = self._look()[0] == "running"
+            return None if running else [f"Starting {self.label}, and installing what it lacks"]
+        offers = find_offers(config, upload_size)
+        image, target = offers[0].image, offers[0].target
+        bare = target and image.kind != "deep-learning"
+        return [
+            f"Renting {_describe(offers)}",
+            f"Booting the {image.kind} image {image.id}",
+            *([f"Installing NVIDIA driver {target.driver}"] if target and bare else []),
+            f"Installing {config.choose_stack(target).label}",
+        ]
+
+    @aws_errors.explained()
     def condition(self) -> MachineStatus:
         machine_state, detail = _STATES[self._look()[0]]
         return MachineStatus(machine_state, "aws", self.label, detail)
@@ -153,7 +170,11 @@ class AwsProvider(Provider):
         if self.machine.cloud:
             # An `up` was cut short; what it made is taken over.
             found.sort(key=lambda offer: offer.region != self._cloud.region)
-        self.console.confirm(_question(found, config.limits.idle), yes=yes)
+        self.console.confirm(
+            f"Rent {_describe(found)}? It bills by the hour, at AWS's on-demand price, until "
+            f"`cloudtrain down` or {duration_text(config.limits.idle)} of idleness.",
+            yes=yes,
+        )
 
         failures = []
         for offer in found:
@@ -197,7 +218,8 @@ class AwsProvider(Provider):
     def _deployment(self) -> "Deployment":
         from cloudtrain.infra.deployment import Deployment
 
-        return Deployment(self.state.machine_folder / "pulumi", self._cloud, self.console)
+        folder, mirror = self.state.machine_folder / "pulumi", self.machine.mirrors.get("conda")
+        return Deployment(folder, self._cloud, self.console, mirror)
 
     @cached_property
     def _cloud(self) -> Cloud:
@@ -229,11 +251,8 @@ class AwsProvider(Provider):
         self.state.save()
 
 
-def _question(offers: "list[Offer]", idle: int) -> str:
+def _describe(offers: "list[Offer]") -> str:
     first, *others = dict.fromkeys(kind for offer in offers for kind in offer.types)
     fallback = f" (if none is free: {', '.join(others)})" if others else ""
-    return (
-        f"Rent a {first}{fallback} with {offers[0].disk} GB of disk in "
-        f"{' or '.join(offer.region for offer in offers)}? It bills by the hour, at AWS's "
-        f"on-demand price, until `cloudtrain down` or {duration_text(idle)} of idleness."
-    )
+    regions = " or ".join(offer.region for offer in offers)
+    return f"a {first}{fallback} with {offers[0].disk} GB of disk in {regions}"

@@ -48,6 +48,10 @@ class Provider(ABC):
         """Make the machine exist and run. Returns whether that took any change."""
         return False
 
+    def preview(self, config: "Config", *, upload_size: int) -> list[str] | None:
+        """What `up` would do, if there is no running machine to look at."""
+        return None
+
     def condition(self) -> MachineStatus:
         """As far as it can be known without logging in."""
         return MachineStatus("ready", self.machine.provider, self.label)

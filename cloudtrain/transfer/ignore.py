@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -33,11 +34,11 @@ def is_clutter(root: Path, path: str) -> bool:
 
 
 class Upload:
-    """The project's files less outputs, clutter, secrets and what the ignore file names."""
+    """The project's files less outputs, `data`, clutter, secrets and what the ignore file names."""
 
-    def __init__(self, root: Path, outputs: str) -> None:
+    def __init__(self, root: Path, outputs: str, data: Iterable[str] = ()) -> None:
         self._root = root
-        self._outputs = outputs + "/"
+        self._never = {outputs, ".cloudtrain", *data}
         self._rules = _read_rules(root / IGNORE_FILE)
 
     def listing(self) -> Listing:
@@ -57,7 +58,7 @@ class Upload:
         return self._rules.check_file(path).include if self._rules else None
 
     def _skips(self, path: str) -> bool:
-        if path in (self._outputs, ".cloudtrain/"):
+        if path.rstrip("/") in self._never:
             return True
         if (verdict := self._verdict(path)) is not None:
             return verdict

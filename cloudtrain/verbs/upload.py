@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cloudtrain import checkpoints, outputs
 from cloudtrain.checkpoints import Checkpoint
+from cloudtrain.config import Config
 from cloudtrain.console import count_text, names_text, size_text
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.link import Link
@@ -14,7 +15,7 @@ from cloudtrain.transfer.tree import Tree
 from cloudtrain.transfer.walk import walk
 
 
-def upload_project(link: Link) -> bool:
+def upload_project(link: Link, config: Config) -> bool:
     """Whether anything had changed."""
     if link.provider.in_place:
         return False
@@ -22,7 +23,7 @@ def upload_project(link: Link) -> bool:
     with link.console.working("Comparing files", announce=False), ThreadPoolExecutor(1) as pool:
         # Both sides look at their files at the same time.
         remote = pool.submit(agent.uploaded_fingerprint)
-        ours = project_files(tree)
+        ours = project_files(tree, config)
         if remote.result() == fingerprint(ours):
             return False
         theirs, synced = agent.uploaded()

@@ -59,7 +59,8 @@ def create(cloud: Cloud, inputs: dict[str, str]) -> dict[str, str]:
             failures[causes[code_of(error)]][kind].append(zone)
     raise NoRoomError(
         "\n".join(
-            f"  {cause}:" + "".join(f"\n    {k} in {', '.join(zones)}" for k, zones in kinds.items())
+            f"  {cause}:"
+            + "".join(f"\n    {k} in {', '.join(zones)}" for k, zones in kinds.items())
             for cause, kinds in failures.items()
         )
     )

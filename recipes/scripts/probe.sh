@@ -12,17 +12,19 @@ case $1 in
 esac
 root=${root%/}/cloudtrain
 say root "$root"
+say home "$HOME"
 say system "$(uname -sm)"
-mkdir -p "$root/tools" && [ -w "$root" ] && say writable yes
+existing=$root
+until [ -e "$existing" ] || [ -z "$existing" ]; do existing=${existing%/*}; done
+[ -d "$existing/" ] && [ -w "$existing/" ] && [[ $existing != /proc* ]] && say writable yes
 
 # Python, CUDA and mirrors are often set up only for interactive logins.
 if [ "$2" = yes ]; then
-  within 20 bash -lic "$(declare -f variables); variables >\"\$0\"" "$root/tools/login.$$" >/dev/null
-  while IFS= read -r -d '' line; do
+  # It ends with a mark, since a daemon that the profile starts would keep the pipe open.
+  while IFS= read -r -d '' line && [ -n "$line" ]; do
     name=${line%%=*}
     [ "${!name-}" = "${line#*=}" ] || { say login "$line"; export -- "$line"; }
-  done <"$root/tools/login.$$"
-  rm -f "$root/tools/login.$$"
+  done < <(within 20 bash -lic "$(declare -f variables); { variables; printf '\0'; } >&9" 9>&1 >/dev/null; printf '\0')
 fi
 for name in $(compgen -e); do
   case $name in PIP_* | UV_* | SSL_CERT_* | *_CA_BUNDLE) say variable "$name=${!name}" ;; esac
@@ -43,7 +45,7 @@ for uv in "$root/tools/uv" "$(type -P uv)"; do
 done
 
 rank=0
-for name in python3 python python3.{13,12,11,10,9} "$root"/tools/python-*/bin/python \
+for name in python3 python python3.{13,12,11,10,9,8,7} "$root"/tools/python-*/bin/python \
   {"$HOME",/opt}/{miniconda3,anaconda3,miniforge3,conda}/bin/python /usr/bin/python3; do
   path=$(type -P "$name") || continue
   rank=$((rank + 1))
@@ -54,14 +56,32 @@ for name in python3 python python3.{13,12,11,10,9} "$root"/tools/python-*/bin/py
 done
 
 for device in /sys/bus/pci/devices/*; do
-  read -r class <"$device/class" && read -r vendor <"$device/vendor" &&
-    [[ $class == 0x03* && $vendor == 0x10de ]] && say nvidia-hardware yes
+  read -r class <"$device/class" && read -r vendor <"$device/vendor" && read -r id <"$device/device" || continue
+  [[ $class == 0x03* ]] && say display "$vendor $id"
+  [[ $class == 0x0680* && $vendor == 0x10de ]] && say nvswitch yes
+  [[ $class == 0x03* && $vendor == 0x10de ]] && hardware=yes
 done
+[ -e /dev/nvidiactl ] && say nvidia-device-files yes
+ask_driver() { within 60 nvidia-smi --format=csv,noheader "--query-gpu=name,driver_version,pci.device_id$1" 2>&1; }
 if type nvidia-smi >/dev/null; then
-  if answer=$(within 60 nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>&1); then
-    while read -r line; do say gpu "$line"; done <<<"$answer"
+  # Drivers before 510 don't know the last field.
+  if answer=$(ask_driver ,compute_cap) || { [[ $answer == *compute_cap* ]] && answer=$(ask_driver); }; then
+    while read -r line; do say card "$line"; done <<<"$answer"
+    hardware=
   else
     say driver-error "${answer:-nvidia-smi hangs}"
+  fi
+fi
+
+# Only where a driver must be installed: a refused sudo is reported to the administrator.
+if [ -n "$hardware" ]; then
+  say distribution "$(. /etc/os-release && echo "$ID")"
+  if [ -e /.dockerenv ] || [ -e /run/.containerenv ] || [ ! -d /run/systemd/system ]; then
+    say container yes
+  elif [ "$UID" = 0 ]; then
+    say privilege root
+  elif [ "$2" = yes ] && type sudo >/dev/null; then
+    if sudo -n true; then say privilege sudo; else say privilege password; fi
   fi
 fi
 wait

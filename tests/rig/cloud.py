@@ -40,7 +40,8 @@ class Rig:
         self.calls = self._gateway.calls
 
     def __enter__(self):
-        tools.program("sshd")  # An install in the middle of a launch would time it out.
+        for name in "sshd", "gcc":  # An install in the middle of a launch would time it out.
+            tools.program(name)
         self.folder.mkdir(parents=True, exist_ok=True)
         config = self.folder / "aws-config"
         config.write_text("[default]\n")

@@ -113,6 +113,12 @@ def mount_everything(settings):
         private = shutil.copytree(folder / "standins", f"/run/programs{path}")
         cover(path, private, HIDDEN_PROGRAMS | set(os.listdir(private)))
         make_read_only(path)
+    # No test sees the real machine's devices, and each boot has an id of its own.
+    bind(folder / "pci", "/sys/bus/pci/devices")
+    bind(folder / "boot_id", "/proc/sys/kernel/random/boot_id")
+    Path("/run/systemd/system").mkdir(parents=True)
+    if (folder / "home/small").is_dir():
+        mount("tmpfs", folder / "home/small", b"tmpfs", data=b"size=20m")
     Path("/run/initctl").symlink_to(folder / "initctl")
     Path("/run/power.log").symlink_to(folder / "power.log")
 
@@ -156,6 +162,7 @@ class Init:
         )
 
     def boot(self):
+        Path(self.settings["folder"], "boot_id").write_text(f"{os.urandom(16).hex()}\n")
         self.sshd = None
         self.listen(self.listening)
         if self.settings["boot"]:

@@ -54,8 +54,7 @@ class Instance(Sandbox):
         self.add_standin("sudo", STANDINS / "sudo")
         gpus = gpu_lines(self.record.instance_type)
         if gpus and self.record.ec2_backend.amis[self.record.image_id].image.has_driver:
-            (self.etc / "gpus").write_text("".join(gpus))
-            self.add_standin("nvidia-smi", STANDINS / "nvidia-smi")
+            self.add_driver(gpus)
 
     def _install_user_data(self):
         cloud = self.folder / "var/lib/cloud"

@@ -26,11 +26,13 @@ HERE = Path(__file__).parent
 STANDINS = HERE / "standins"
 PYTHON = Path(sys._base_executable).resolve()
 POWER_COMMANDS = ["shutdown", "poweroff", "halt", "reboot", "systemctl"]
-FOLDERS = ["home", "bin", "standins", "var/lib", "var/log", "var/root", "var/tmp"]
+FOLDERS = ["home", "bin", "standins", "pci", "var/lib", "var/log", "var/root", "var/tmp"]
 
 # These are the sandbox's own. The rest of /etc is the real one, read-only.
 ETC_FOLDERS = ["ssh", "ssh/sshd_config.d", "profile.d", "cron.d", "sudoers.d", "systemd"]
+ETC_FOLDERS += ["apt", "apt/preferences.d", "apt/sources.list.d"]
 ETC_FILES = ["passwd", "group", "shadow", "profile", "bash.bashrc", "motd", "resolv.conf"]
+ETC_FILES += ["os-release"]
 
 SSHD_CONFIG = """\
 Include /etc/ssh/sshd_config.d/*.conf
@@ -100,6 +102,8 @@ class Sandbox:
             (self.folder / "bin" / name).symlink_to(tools.program(name))
         for name in POWER_COMMANDS:
             self.add_standin(name, STANDINS / "power")
+        (self.etc / "os-release").write_text("ID=ubuntu\n")
+        (self.folder / "boot_id").touch()
         (self.folder / "power.log").touch()
         os.mkfifo(self.folder / "initctl")
 
@@ -108,6 +112,18 @@ class Sandbox:
         path = self.folder / "standins" / name
         shutil.copyfile(script, path)
         path.chmod(0o755)
+
+    def add_pci_gpu(self, vendor, device):
+        slot = self.folder / "pci" / f"0000:00:{len(os.listdir(self.folder / 'pci')):02}.0"
+        slot.mkdir()
+        for name, value in {"class": 0x030200, "vendor": vendor, "device": device}.items():
+            (slot / name).write_text(f"{value:#08x}\n" if name == "class" else f"{value:#06x}\n")
+
+    def add_driver(self, gpus):
+        """Stand-ins for nvidia-smi and libcuda. `gpus` holds a line for each, as /etc/gpus."""
+        (self.etc / "gpus").write_text("".join(gpus))
+        self.add_standin("nvidia-smi", STANDINS / "nvidia-smi")
+        self.env["LD_LIBRARY_PATH"] = str(tools.library(STANDINS / "libcuda.c", "libcuda.so.1"))
 
     def set_password_hash(self, value):
         (self.etc / "shadow").write_text(f"{self.user}:{value}:::::::\n")

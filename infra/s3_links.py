@@ -1,0 +1,48 @@
+"""Links to the user's S3 objects, so that a machine can read them without the user's keys."""
+
+from typing import NamedTuple
+
+import boto3
+
+from cloudtrain import aws_errors
+from cloudtrain.errors import UsageError
+from cloudtrain.infra.cloud import s3_client
+
+_SECONDS = 24 * 3600
+_MOST_OBJECTS = 1_000_000
+
+
+class Link(NamedTuple):
+    path: str  # below the prefix; empty if the address names one object
+    etag: str
+    url: str
+
+
+@aws_errors.explained()
+def presign(address: str) -> list[Link]:
+    bucket, _, key = address.removeprefix("s3://").partition("/")
+    # A link is signed for the bucket's own region.
+    region = s3_client(boto3.Session()).head_bucket(Bucket=bucket).get("BucketRegion")
+    s3 = s3_client(boto3.Session(region_name=region))
+    folder = key.rstrip("/") + "/" if key else ""
+    found: dict[str, tuple[str, str]] = {}
+    for page in s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key):
+        for item in page.get("Contents", []):
+            name = item["Key"]
+            if not name.endswith("/") and (name == key or name.startswith(folder)):
+                found["" if name == key else name.removeprefix(folder)] = name, item["ETag"]
+        if "" in found:
+            found = {"": found[""]}
+            break
+        if len(found) > _MOST_OBJECTS:
+            raise UsageError(f"{address} has over {_MOST_OBJECTS:,} objects. Pack them first.")
+    if not found:
+        raise UsageError(f"There is nothing at {address}. Correct it under `data`.")
+    return [
+        Link(
+            path,
+            etag,
+            s3.generate_presigned_url("get_object", {"Bucket": bucket, "Key": name}, _SECONDS),
+        )
+        for path, (name, etag) in found.items()
+    ]

@@ -1,0 +1,92 @@
+"""The compatibility table, as types."""
+
+import re
+import tomllib
+from dataclasses import dataclass, field
+from importlib.resources import files
+
+from cloudtrain import encoding
+
+Version = tuple[int, ...]
+
+
+def parse_version(text: str) -> Version:
+    return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
+@dataclass
+class Architecture:
+    name: str
+    capability: Version
+    pci: list[tuple[int, int]]
+    driver: int
+    oldest_driver: int
+    image: str
+    open_modules: bool = False
+    models: list[str] = field(default_factory=list)  # as AWS names them
+
+
+@dataclass
+class Release:
+    series: tuple[Version, Version]
+    pythons: tuple[Version, Version]
+    keep: str
+    cuda: str
+    cudnn: str
+    oldest_driver: int
+    architectures: tuple[str, str]
+    cuda_lock: str | None = None
+    conda: list[str] = field(default_factory=list)
+    gpu_package: str = "tensorflow"
+
+    def runs_on(self, architecture: Architecture) -> bool:
+        names = [each.name for each in TABLE.architectures]
+        first, last = map(names.index, self.architectures)
+        return first <= names.index(architecture.name) <= last
+
+
+@dataclass
+class StackRow:
+    versions: list[str] = field(default_factory=list)
+    lock: str = ""
+    any_version: bool = False
+    detection: bool = False
+
+
+@dataclass
+class Table:
+    architectures: list[Architecture]
+    releases: list[Release]
+    stacks: dict[str, StackRow]
+
+    def release(self, version: str) -> Release | None:
+        series = parse_version(version)[:2]
+        return next((r for r in self.releases if r.series[0] <= series <= r.series[1]), None)
+
+    def by_capability(self, capability: Version) -> Architecture:
+        return [each for each in self.architectures if each.capability <= capability][-1]
+
+    def by_pci_id(self, device: int) -> Architecture | None:
+        fits = (a for a in self.architectures if any(low <= device <= high for low, high in a.pci))
+        return next(fits, None)
+
+    def by_model(self, name: str) -> Architecture | None:
+        fits = (a for a in self.architectures if any(is_model(m, name) for m in a.models))
+        return next(fits, None)
+
+
+def is_model(model: str, full_name: str) -> bool:
+    """Whether `A100` or `rtx4090` means the card that the driver calls `full_name`."""
+
+    def words(name: str) -> set[str]:
+        return set(re.findall(r"[A-Z0-9]+", re.sub(r"(RTX|GTX)(?=\d)", r"\1 ", name.upper())))
+
+    return words(model) <= words(full_name)
+
+
+_TEXT = (files("cloudtrain.recipes") / "compatibility.toml").read_text("utf-8")
+TABLE = encoding.convert(tomllib.loads(_TEXT), Table)
