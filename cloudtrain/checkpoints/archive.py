@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 SIGNATURE = b"PK\x03\x04"
 ENTRY = b"PK\x01\x02"  # of the directory
 STORED, DEFLATED = 0, 8
-ENCRYPTED_OR_PATCHED = 0x61
+ENCRYPTED_OR_PATCHED = 0x2061
+FOLDER_ATTRIBUTE = 0x10
 NAME_SIZE_AT, NAME_AT = 26, 30  # in the header before each member
 # Weights hardly compress. An archive that grows beyond this is not worth unpacking.
 GREATEST_RATIO = 100
@@ -49,9 +50,7 @@ class Archive:
             listed = archive.infolist()
         self.members = {info.filename: info for info in listed}
         whole.expect(len(self.members) == len(listed))
-        for info in listed:
-            # A damaged length makes one entry's comment swallow the next entries.
-            whole.expect(ENTRY not in info.comment and not info.flag_bits & ENCRYPTED_OR_PATCHED)
+        whole.expect(all(map(_is_plain, listed)))
         # Else the directory is that of an archive inside this one, or members overlap.
         whole.expect(min((info.header_offset for info in listed), default=0) == 0)
         whole.expect(sum(info.compress_size for info in listed) <= whole.size)
@@ -102,6 +101,16 @@ class Archive:
                 raise
             except Exception as error:  # zipfile and zlib have many errors of their own
                 raise BrokenError(f"{self._path.name} {problem}") from error
+
+
+def _is_plain(info: "ZipInfo") -> bool:
+    """The directory has no checksum, and PyTorch refuses what zipfile lets pass."""
+    return not (
+        info.volume
+        or info.flag_bits & ENCRYPTED_OR_PATCHED
+        or (info.external_attr & FOLDER_ATTRIBUTE and info.file_size)
+        or ENTRY in info.comment  # a damaged length made it swallow the next entries
+    )
 
 
 def first_name(head: bytes) -> bytes | None:
