@@ -49,8 +49,7 @@ def _show(result: object, json: bool, words: str | None = None) -> None:
 
 def _exit_as(run: Run, json: bool) -> NoReturn:
     _show(run, json)
-    unknown = run.exit_code is None and run.state != "running"
-    raise typer.Exit(1 if unknown else run.exit_code or 0)
+    raise typer.Exit(run.exit_code or int(run.state in ("failed", "interrupted")))
 
 
 def _version(asked: bool) -> None:
@@ -138,6 +137,13 @@ def status(json: Json = False) -> None:
     """Show how the machine and the job are doing."""
     result = _project(json).status()
     _show(result, json, reports.status(result))
+
+
+@app.command()
+def checkpoints(json: Json = False) -> None:
+    """List the checkpoints, where they are and if they are whole."""
+    result = _project(json).checkpoints()
+    _show(result, json, reports.checkpoints(result))
 
 
 @app.command()

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TextIO
 
+from cloudtrain.bars import BarThinner
 from cloudtrain.errors import CloudtrainError, UsageError
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class Console:
         self._quiet = quiet
         self._log_to = log_to
         self._live: Progress | None = None
+        self._bars = BarThinner()
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     @property
@@ -58,8 +60,15 @@ class Console:
 
     def log(self, data: bytes) -> None:
         """Pass on a command's output, in parts that may end inside a character."""
+        stream, text = self._log_to or sys.stdout, self._decoder.decode(data)
         if not self._quiet:
-            print(self._decoder.decode(data), end="", file=self._log_to or sys.stdout, flush=True)
+            print(
+                text if stream.isatty() else self._bars.feed(text), end="", file=stream, flush=True
+            )
+
+    def end_log(self) -> None:
+        if rest := self._bars.flush():
+            print(rest, end="", file=self._log_to or sys.stdout, flush=True)
 
     def confirm(self, question: str, *, yes: bool) -> None:
         if yes:

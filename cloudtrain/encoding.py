@@ -13,6 +13,7 @@ from cloudtrain.files import write_atomically
 
 T = TypeVar("T")
 
+LARGEST_PACKED = 1 << 30
 # File names on Linux need not be UTF-8.
 _NAMES = "surrogateescape"
 
@@ -23,11 +24,21 @@ def pack(value: object) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
-    return msgpack.unpackb(zstandard.decompress(data), unicode_errors=_NAMES)
+    """Raises ValueError."""
+    try:
+        if zstandard.frame_content_size(data) > LARGEST_PACKED:
+            raise ValueError("too large")
+        return msgpack.unpackb(zstandard.decompress(data), unicode_errors=_NAMES)
+    except (zstandard.ZstdError, msgpack.UnpackException, TypeError) as error:
+        raise ValueError(error) from error
 
 
 def convert(plain: object, kind: type[T]) -> T:
-    return msgspec.convert(plain, kind, builtin_types=(bytes,))
+    """Raises ValueError."""
+    try:
+        return msgspec.convert(plain, kind, builtin_types=(bytes,))
+    except msgspec.ValidationError as error:
+        raise ValueError(error) from error
 
 
 def check_version(plain: Any, newest: int, source: object) -> Any:
@@ -49,7 +60,7 @@ def save_json(path: Path, value: object) -> None:
 def load_json(path: Path, kind: type[T], version: int) -> T:
     try:
         return convert(check_version(json.loads(path.read_bytes()), version, path), kind)
-    except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
+    except (ValueError, KeyError, TypeError) as error:
         raise CloudtrainError(
             f"{path} is damaged ({error}). Repair it or restore it from a backup."
         ) from error

@@ -1,6 +1,7 @@
 """The client's way to a machine and its agent, opened when first needed."""
 
 import contextlib
+import platform
 from functools import cached_property
 from types import TracebackType
 
@@ -75,10 +76,14 @@ class Link:
             return str(self.state.root)
         return f"{self.provider.project_folder}/work"
 
+    def lock(self) -> None:
+        """Take the machine's lock, until the job starts or we hang up."""
+        self.agent.lock(f"{platform.node()} {self.state.folder}")
+
     def install_agent(self) -> bool:
         return self.site.carry_out(agent_recipe.plan(self.site, backs_up=self.provider.rents))
 
     def command(self, verb: str) -> list[str]:
         agent = agent_recipe.command(str(self.machine.root), backs_up=self.provider.rents)
-        place = [self.provider.project_folder, self.work_folder, self.state.record.outputs]
-        return [*agent, verb, *place]
+        record, folders = self.state.record, [self.provider.project_folder, self.work_folder]
+        return [*agent, verb, *folders, record.outputs, record.checkpoints or ""]

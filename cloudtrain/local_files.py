@@ -1,5 +1,6 @@
 """The project folder on the client, as the transfer sees it."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cloudtrain import checkpoints, outputs
@@ -34,5 +35,22 @@ def project_files(tree: Tree, config: "Config") -> Manifest:
 
 
 def local_checkpoints(state: State) -> list[checkpoints.Checkpoint]:
-    folder = state.root / state.record.outputs
-    return checkpoints.survey(folder, skip=[outputs.OWN], cache=state.folder / "verdicts")
+    return checkpoints.survey(
+        state.root / state.record.outputs,
+        skip=[outputs.OWN],
+        cache=state.folder / "verdicts" if state.id else None,
+        pattern=state.record.checkpoints,
+    )
+
+
+def lineage_file(state: State) -> Path:
+    return state.root / state.record.outputs / outputs.LINEAGE
+
+
+def set_outputs_aside(state: State, label: str) -> bool:
+    tree = local_tree(state)
+    moved = outputs.clear(tree.root / tree.outputs, label)
+    for path in [path for path in tree.index.synced if f"/{outputs.OWN}/" not in path]:
+        tree.index.forget(path)
+    tree.index.save()
+    return moved

@@ -11,6 +11,7 @@ LOGS = f"{OWN}/logs"
 SET_ASIDE = f"{OWN}/set-aside"
 ELSEWHERE = f"{OWN}/elsewhere"
 BROKEN = f"{OWN}/broken"
+LINEAGE = f"{OWN}/lineage.json"
 PARTIAL = f"{OWN}/.partial"
 
 

@@ -11,8 +11,17 @@ from typing import TYPE_CHECKING, Any
 from cloudtrain import outputs, reports
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError, UnreachableError, UsageError, explained
-from cloudtrain.logs import read_log
-from cloudtrain.results import Evaluation, Export, Fetched, Log, MachineStatus, Status, Up
+from cloudtrain.logs import LogFiles, Part
+from cloudtrain.results import (
+    CheckpointInfo,
+    Evaluation,
+    Export,
+    Fetched,
+    Log,
+    MachineStatus,
+    Status,
+    Up,
+)
 from cloudtrain.runs import STOP_SECONDS, Run
 from cloudtrain.state import CONFIG_FILE, MachineRecord, State, has_id
 
@@ -170,19 +179,33 @@ class Project:
                 except UnreachableError as error:
                     run, failure = None, f"{error}\n`cloudtrain fetch` brings the log with it."
                 if run:
-                    with self._detaching(link):
+                    with self._attached(link):
                         return show_log(
                             link, run.id, write, follow=follow, offset=offset, tail=tail
                         )
-        file = self.root / state.record.outputs / outputs.LOGS / f"{last.id if last else ''}.log"
-        if not (last and file.exists()):
+        log = LogFiles(self.root / state.record.outputs / outputs.LOGS, last.id if last else "")
+        if not (last and log.starts()):
             raise CloudtrainError(failure or "There is no log yet. Run `cloudtrain train`.")
         if failure:
             self.console.say("The machine is not answering; this is the log as last fetched.")
-        while (part := read_log(file, offset, tail))[0]:
-            write(part[0])
-            offset, tail = part[1], None
-        return Log(last, part[1])
+        part = Part(b"", offset if tail is None else log.start_of_last(tail), more=True)
+        while part.more:
+            write((part := log.read(part.offset)).data)
+        self.console.end_log()
+        return Log(last, part.offset)
+
+    @explained()
+    def checkpoints(self) -> list[CheckpointInfo]:
+        """Every checkpoint, newest first: here, on the machine and in the bucket."""
+        from cloudtrain.verbs.inventory import inventory
+
+        state = State(self.root)
+        if state.record.machine:
+            with self._link(state) as link:
+                return inventory(state, link)
+        config = self._config()
+        state.record.outputs, state.record.checkpoints = config.outputs, config.checkpoints
+        return inventory(state, None)
 
     def stop(self, *, grace: float = STOP_SECONDS) -> Run | None:
         """Send the job SIGTERM, and SIGKILL if it is still there after `grace` seconds."""
@@ -281,7 +304,7 @@ class Project:
         if config:
             link.provider.adopt(settings)
             machine.mirrors = config.mirrors.model_dump(exclude_none=True)
-            state.record.outputs = config.outputs
+            state.record.outputs, state.record.checkpoints = config.outputs, config.checkpoints
         return link
 
     def _attend(self, link: "Link", run: Run, *, detach: bool) -> Run:
@@ -290,15 +313,17 @@ class Project:
         if detach:
             self.console.say(reports.detached(link.provider.bill()))
             return run
-        with self._detaching(link):
+        with self._attached(link):
             run = show_log(link, run.id, self.console.log, follow=True).run
         self.console.say(f"The job {reports.outcome(run)}.")
         return run
 
     @contextlib.contextmanager
-    def _detaching(self, link: "Link") -> Iterator[None]:
+    def _attached(self, link: "Link") -> Iterator[None]:
         try:
             yield
         except KeyboardInterrupt:
             self.console.say("\n" + reports.detached(link.provider.bill()))
             raise
+        finally:
+            self.console.end_log()

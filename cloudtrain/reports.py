@@ -4,7 +4,7 @@ import time
 from typing import TYPE_CHECKING
 
 from cloudtrain.console import count_text, duration_text, size_text
-from cloudtrain.results import Evaluation, Export, Fetched, Status
+from cloudtrain.results import CheckpointInfo, Evaluation, Export, Fetched, Status
 from cloudtrain.runs import Run
 
 if TYPE_CHECKING:
@@ -16,7 +16,9 @@ def outcome(run: Run) -> str:
     what = {
         "running": "has been running for",
         "succeeded": "succeeded after",
-        "failed": f"failed with exit code {run.exit_code} after",
+        "failed": f"failed with exit code {run.exit_code} after"
+        if run.exit_code
+        else "failed after",
         "stopped": "was stopped after",
         "interrupted": "was interrupted after",
     }[run.state]
@@ -82,3 +84,16 @@ def dataset(result: "Dataset") -> str:
             *(f"Wrote       {file}" for file in result.files),
         ]
     )
+
+
+def checkpoints(found: list[CheckpointInfo]) -> str:
+    if not found:
+        return "No checkpoints yet. For a format that cloudtrain doesn't know, set `checkpoints`."
+    rows = [("STEP", "SIZE", "COPIES", "STATE", "PATH")]
+    for each in found:
+        remark = each.reason or ("" if each.resumable else "a result, not resumed from")
+        step = "-" if each.step is None else str(each.step)
+        path = f"{each.path} ({remark})" if remark else each.path
+        rows.append((step, size_text(each.size), ", ".join(each.copies), each.state, path))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -56,3 +56,15 @@ class Export:
     format: str
     step: int | None
     detections: list[dict[str, Any]] | None  # with a photo: each one's label, score and box
+
+
+@dataclass
+class CheckpointInfo:
+    path: str  # relative to outputs
+    format: str
+    step: int | None
+    size: int
+    state: str  # complete, unverified or broken
+    reason: str | None
+    resumable: bool  # False for a final or best model
+    copies: list[str] = field(default_factory=list)  # local, machine, bucket

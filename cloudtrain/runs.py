@@ -21,4 +21,5 @@ class Run:
     step: int | None = None  # the greater of the logged and the saved one
     saved_step: int | None = None  # of the newest complete checkpoint
     resumed_from: str | None = None  # a checkpoint, relative to outputs
+    first_step: int | None = None  # that checkpoint's
     version: int = VERSION

@@ -7,8 +7,8 @@ from typing import cast
 
 from cloudtrain.agent import rpc
 from cloudtrain.agent.service import Service
-from cloudtrain.errors import CloudtrainError, UnreachableError
-from cloudtrain.hosts.base import Host
+from cloudtrain.errors import CloudtrainError
+from cloudtrain.hosts.base import Host, lost
 
 # The link has a shorter deadline of its own. This one allows for hashing a full disk.
 _ANSWER_SECONDS = 6 * 3600
@@ -50,11 +50,8 @@ class Session:
             del request
             turn.wait(_ANSWER_SECONDS)
             reply = rpc.read_frame(lambda size: self._process.read(size, _ANSWER_SECONDS))
+            return rpc.result(reply, rpc.signature(getattr(Service, name))[1])
         except (OSError, EOFError, ValueError) as error:
-            raise UnreachableError(
-                f"The connection to {self._host.name} was lost. A running job is not affected. "
-                "Run the command again to carry on."
-            ) from error
+            raise lost(self._host.name) from error
         finally:
             answered.set()
-        return rpc.result(reply, rpc.signature(getattr(Service, name))[1])

@@ -44,6 +44,7 @@ class MachineRecord:
 class Record:
     path: str
     outputs: str = "outputs"
+    checkpoints: str | None = None
     machine: MachineRecord | None = None
     version: int = VERSION
 

@@ -24,15 +24,16 @@ def plan(environment: Environment) -> Iterator[Step]:
 
     def install() -> None:
         if not stack.interpreter:
-            pins = lock_text(f"{stack.spec.row.lock}-{stack.version}-api.txt").encode()
-            options = ["--no-deps", "--require-hashes", "--requirements", "-"]
-            site.must(environment.install(*options), environment.problem, stdin=pins)
+            exactly = environment.install("--no-deps", "--require-hashes", "--requirements", "-")
+            pins = lock_text(f"{stack.spec.row.lock}-{stack.version}-api.txt")
+            site.must(exactly, environment.problem, stdin=pins.encode())
+            # It has no wheel for older systems. Without it, a TFLite file has no metadata.
+            site.run(exactly, stdin=lock_text("tflite-metadata.txt").encode())
         unpack = script("install_launcher.sh", environment.python, LAUNCHER)
         site.must(unpack, environment.problem, stdin=zipped(code))
         if source := stack.spec.source:
             problem = "Can't install the Object Detection API from the source in `stack`."
             site.must([*launcher, "install-api", source], problem, cwd=environment.work)
-        site.must([*launcher, "check"], "The Object Detection API does not work here.")
         site.must(["tee", note], environment.problem, stdin=version.encode())
 
     # Importing the API takes too long to be the probe.

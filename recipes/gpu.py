@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.recipes.compatibility import TABLE, is_model
+from cloudtrain.recipes.detection import LAUNCHER
 from cloudtrain.recipes.probe import Facts, script_text
 from cloudtrain.recipes.site import Site
 from cloudtrain.recipes.stacks import Stack, Target
@@ -83,3 +84,6 @@ def check(site: Site, execute: list[str], stack: Stack, *, gpu: bool) -> None:
             f"The check of {what} on {site.host.name} failed. Mend what it names below"
             + (f", {OR_CPU}" if gpu else "."),
         )
+        if stack.spec.row.detection:
+            problem = "The Object Detection API does not work. Mend what it names below."
+            site.must([*execute, "python", "-m", LAUNCHER, "check"], problem)

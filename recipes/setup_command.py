@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cloudtrain.errors import CloudtrainError
+from cloudtrain.masking import Masker
 from cloudtrain.recipes.environment import Environment
 from cloudtrain.recipes.probe import script
 from cloudtrain.recipes.site import INSTALL_SECONDS, Step
@@ -23,19 +24,26 @@ def fingerprint(root: Path, command: str) -> str:
 
 
 def plan(
-    environment: Environment, execute: list[str], command: str, version: str
+    environment: Environment,
+    execute: list[str],
+    command: str,
+    version: str,
+    secrets: dict[str, str],
 ) -> Iterator[Step]:
     """`execute` starts a command in the job's environment."""
     # What a command did can't be probed. The note goes when the environment is rebuilt.
     site, note = environment.site, f"{environment.folder}/setup-done"
 
     def run() -> None:
+        masker = Masker(secrets.values())
         result = site.host.run(
             [*execute, *script("setup.sh", note, version, command)],
-            env=site.variables,
+            env=site.variables | secrets,
             timeout=INSTALL_SECONDS,
-            on_output=site.console.log,
+            on_output=lambda data: site.console.log(masker.feed(data)),
         )
+        site.console.log(masker.flush())
+        site.console.end_log()
         if result.exit_code:
             raise CloudtrainError(
                 f"The `setup` command failed with exit code {result.exit_code}. "

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from cloudtrain import Project
 from tests import tools
 from tests.client import Client
 from tests.proxy import Proxy
@@ -97,3 +98,11 @@ def proxy(on_ssh, host, cleanup):
 @pytest.fixture
 def web(cleanup):
     return cleanup.enter_context(Web())
+
+
+@pytest.fixture
+def api(on_ssh, monkeypatch):
+    for name in ("HOME", "CLOUDTRAIN_HOME"):
+        monkeypatch.setenv(name, on_ssh.env[name])
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    return Project(on_ssh.folder)

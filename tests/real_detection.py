@@ -43,6 +43,9 @@ def build(version: str, environment: Path) -> Path:
     install = [*uv, "pip", "install", "-p", python]
     subprocess.run([*install, "-r", packages], check=True)
     subprocess.run([*install, "--no-deps", "--require-hashes", "-r", api], check=True)
+    if version != TF1:
+        metadata = ROOT / "recipes/locks/tflite-metadata.txt"
+        subprocess.run([*install, "--no-deps", "--require-hashes", "-r", metadata], check=True)
     (site,) = environment.glob("lib/python*/site-packages")
     (site / LAUNCHER.name).symlink_to(LAUNCHER)
     return python

@@ -159,7 +159,8 @@ def test_a_finished_run_comes_home_from_the_bucket_with_the_machine_off(on_aws, 
     assert status["machine"]["state"] == "stopped"
     assert (status["run"]["state"], status["run"]["step"]) == ("succeeded", 3)
     on_aws("fetch")
-    assert on_aws.steps() == [3]
+    copies = {each["step"]: each["copies"] for each in on_aws.json("checkpoints")}
+    assert copies == {3: ["local", "bucket"], 2: ["bucket"], 1: ["bucket"]}
     assert "saved step 3" in on_aws("logs").out
     on_aws("down")
     assert on_aws.steps() == [1, 2, 3]

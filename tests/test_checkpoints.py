@@ -379,11 +379,12 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
         tracemalloc.stop()
 
 
-def test_importing_loads_only_the_standard_library():
+def test_importing_loads_no_framework():
     code = "import sys; s = set(sys.modules); import cloudtrain.checkpoints; "
     code += "print(*set(sys.modules) - s)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {name.split(".")[0] for name in loaded} - sys.stdlib_module_names == {"cloudtrain"}
+    libraries = {name.split(".")[0] for name in loaded} - sys.stdlib_module_names
+    assert libraries == {"cloudtrain", "fastcrc"}
 
 
 def test_point_to_leaves_alone_what_is_right(tmp_path):

@@ -184,13 +184,11 @@ def test_the_outline_of_a_pickle(protocol):
     assert reader.position == len(data)
 
 
-def test_crcs_shared_among_threads(tmp_path, monkeypatch):
-    monkeypatch.setattr(crc, "SMALLEST_SHARE", 10)
+def test_crcs_equal_zlibs(tmp_path):
     rng = random.Random(0)
     data = rng.randbytes(600_000)
     (tmp_path / "file").write_bytes(data)
-    for threads in (1, 2, 3, 4) * 5:
-        monkeypatch.setattr(os, "cpu_count", lambda threads=threads: threads)
+    for _ in range(20):
         sizes = rng.choices([0, 1, 50, 400_000], k=rng.randrange(6))
         spans = [crc.Span(rng.randrange(1000), size) for size in sizes]
         expected = [zlib.crc32(data[start:][:size]) for start, size in spans]

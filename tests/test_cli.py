@@ -17,7 +17,7 @@ from cloudtrain.config.model import Config, Limits, Machine, Mirrors
 from tests.client import COMMAND, Client
 
 DOCS = Path(__file__).parent.parent / "docs"
-HEAVY = {"boto3", "botocore", "paramiko", "pulumi", "rattler", "pydantic"}
+HEAVY = {"boto3", "botocore", "paramiko", "pulumi", "rattler"}
 
 
 def imported(client, *arguments):

@@ -37,6 +37,13 @@ def load(tmp_path, content):
         (SSH + "  host: me@box:99999\n", 4, "65535"),
         (SSH + "  host: me@box\n  identity_file: nowhere\n", 5, "is no file"),
         ("run: x\nlimits:\n  idle: 1:30\n", 3, "15m"),
+        ("run: x\nresume_args: --from {ckpt}\n", 2, "Did you mean `{checkpoint}`?"),
+        ("run: x\nsecrets:\n  - KEY=hunter2\n", 3, "only a variable's name"),
+        ("run: x\npython: 3\n", 2, "3.11"),
+        ("run: x\nstack: tensorflow\npython: 3.8\n", 3, "runs on Python"),
+        ("run: x\ndata:\n  d: ftp://box/file\n", 3, "https://"),
+        ("run: x\ndata:\n  outputs/d: /mnt\n", 2, "overlaps"),
+        ("run: x\nmirrors:\n  pip: https://a\n", 3, "Choose from: pypi"),
         ("run: x\nrun: y\n", 2, "also set on line 1"),
         ("run: x\nenv:\n\tA: 1\n", 3, "not tabs"),
         ("run: x\nenv:\n  MY-NAME: 1\n", 3, "letters, digits"),
@@ -85,6 +92,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, content):
 def test_values_stay_as_typed(tmp_path):
     config = load(tmp_path, "run: true\nenv: {A: 3.10, B: no, C: 010, D: 1:30, E: , F: null}\n")
     assert config.run == "true"
+    assert load(tmp_path, "run: x\npython: 3.10").python == "3.10"
     assert config.env == {"A": "3.10", "B": "no", "C": "010", "D": "1:30", "E": "", "F": "null"}
 
 

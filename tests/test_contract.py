@@ -33,7 +33,9 @@ def test_stop_give_back_and_resume_on_a_new_machine(project):
     stopped = project.json("stop")
     assert (stopped["state"], stopped["exit_code"], stopped["step"]) == ("stopped", 143, 4)
     project("fetch")
-    assert project.steps()[-1] == 4
+    listed = project.json("checkpoints")[0]
+    assert (listed["path"], listed["step"], listed["state"]) == ("step-4.keras", 4, "complete")
+    assert listed["copies"][0] == "local" and project.steps()[-1] == 4
     project("down")
     assert project.steps() == [1, 2, 3, 4]
     assert project.json("status")["machine"]["state"] == "none"

@@ -62,7 +62,7 @@ def test_the_plan(spec, name, pci, capability, branch, package, tf, cuda):
     ("card", "spec", "python", "advice"),
     [
         (CARDS[0], "tensorflow==2.22.1", None, r"\(Kepler\).*`tensorflow==2.14.1`.*2.12 to 2.14"),
-        (CARDS[0], "tensorflow", "3.12", "runs on Python 3.9 to 3.11"),
+        (CARDS[0], "tensorflow", "3.12", "runs on Python 3.10 to 3.11"),
         (CARDS[5], "object-detection-tf1", None, r"\(Ampere\).*`object-detection==2.22.1`"),
         (CARDS[9], "tensorflow==2.14.1", None, r"\(Blackwell\).*`tensorflow==2.22.1`"),
         (("Tesla T4", 0, (7, 5), 470), "tensorflow==2.19", None, "needs driver 525"),

@@ -50,7 +50,7 @@ def test_exit_codes(on_local, command, code):
     assert on_local.configure(run=command).json("run", code=code)["exit_code"] == code
 
 
-def test_the_job_outlives_its_supervisor_and_can_still_be_stopped(on_local):
+def test_a_job_whose_supervisor_died_can_still_be_stopped(on_local):
     on_local.configure(run="echo $PPID; exec python trainer.py")("up")
     on_local("train", "--detach", "--", "--hold")
     on_local.wait_for_log("holding")

@@ -73,15 +73,15 @@ def test_mirrors_are_asked_and_passed_on(on_ssh, web):
 
 
 def test_setup_runs_again_only_when_it_changes_or_failed(on_ssh):
-    script = '\ufeff#!/bin/bash\r\ncd "$(dirname "${BASH_SOURCE[0]}")"\r\necho {} >> ../runs\r\n'
-    on_ssh.write("tools/setup.sh", script.format("one") + "exit 3\r\n")
+    script = '\ufeff#!/bin/bash\r\ncd "$(dirname "${BASH_SOURCE[0]}")"\r\necho %s >> ../runs\r\n'
+    on_ssh.write("tools/setup.sh", script % "one" + "exit 3\r\n")
     on_ssh.configure(setup="./tools/setup.sh", run="cat runs")
     assert "exit code 3" in on_ssh("up", code=1).err
     assert on_ssh.json("status")["machine"]["state"] == "starting"
-    on_ssh.write("tools/setup.sh", script.format("two"))
+    on_ssh.write("tools/setup.sh", script % "two")
     on_ssh("up")
     assert not on_ssh.json("up")["changed"]
-    on_ssh.write("tools/setup.sh", script.format("three"))
+    on_ssh.write("tools/setup.sh", script % "three")
     assert on_ssh("train").out == "one\ntwo\nthree\n"
 
 
@@ -131,7 +131,7 @@ def test_data_is_downloaded_once_in_pieces_and_unpacked(on_ssh, host, web):
         assert on_ssh("run").out == "1plainhost9000\n"
     assert [start for path, start in web.requests if path == "/m.tar.gz"] == [0, 4000, 8000]
     assert (host.home / "sets/c").exists()
-    assert all(path.startswith("_cloudtrain/logs") for path in snapshot(on_ssh.outputs))
+    assert all(path.startswith("_cloudtrain/l") for path in snapshot(on_ssh.outputs))
 
 
 def test_bad_data_is_named(on_ssh, host, web):

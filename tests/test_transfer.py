@@ -35,14 +35,17 @@ def test_odd_names_and_sizes_round_trip(on_ssh):
 
 def test_what_the_upload_leaves_out(on_ssh, host, tmp_path):
     left_out = [".git/HEAD", ".env", "a/.env.local", "a/__pycache__/x.pyc", "e/pyvenv.cfg", "e/x"]
-    left_out += ["data/big", "logs/a.log", "id_rsa"]
+    left_out += ["data/big", "logs/a.log", "id_rsa", "raw/old/x", "scratch/x"]
     kept = ["data/keep", "src/data/x", "listed.csv", "venv/notes.txt", "cert.pem", "a/outputs/x"]
     for name in left_out + kept:
         on_ssh.write(name, "x" * 200)
     for name in ("aws.pem", "keys/deploy"):
         on_ssh.write(name, host.key.read_bytes())
     on_ssh.write(".gitignore", "listed.csv\n")
-    on_ssh.write(".cloudtrainignore", "\ufeffdata/*\r\n!data/keep\r\n*.log\r\n.*ignore\r\n")
+    on_ssh.write(
+        ".cloudtrainignore",
+        "\ufeffdata/*\r\n!data/keep\r\n*.log\r\n.*ignore\r\nraw\\old\\\r\n./scratch\r\n",
+    )
     (tmp_path / "outside").mkdir()
     (tmp_path / "outside/set").write_text("linked")
     for name, target in {

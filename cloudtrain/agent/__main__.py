@@ -1,4 +1,4 @@
-"""The agent's command line: VERB HOME WORK OUTPUTS [ARGUMENT...]."""
+"""The agent's command line: VERB HOME WORK OUTPUTS PATTERN [ARGUMENT...]."""
 
 import sys
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 from cloudtrain.agent.place import Place
 
 
-def main(verb: str, home: str, work: str, outputs: str, *arguments: str) -> None:
-    place = Place(Path(home), Path(work), outputs)
+def main(verb: str, home: str, work: str, outputs: str, pattern: str, *arguments: str) -> None:
+    place = Place(Path(home), Path(work), outputs, pattern)
     if verb == "serve":
         from cloudtrain.agent.rpc import serve
         from cloudtrain.agent.service import Service
@@ -16,7 +16,7 @@ def main(verb: str, home: str, work: str, outputs: str, *arguments: str) -> None
     elif verb == "supervise":
         from cloudtrain.agent.supervisor import supervise
 
-        supervise(place, *arguments)
+        supervise(place)
     elif verb == "data":
         from cloudtrain.agent.data import provide
 

@@ -1,6 +1,7 @@
 """Copying a run's results to the bucket while it runs, and when it ends."""
 
 import time
+from collections.abc import Callable
 
 from cloudtrain import checkpoints
 from cloudtrain.agent.gather import gather
@@ -15,7 +16,10 @@ _RETRY_AFTER = (2, 10, 30, 60, 120)
 
 
 class Backup:
-    def __init__(self, folder: RunFolder, bucket: str, region: str) -> None:
+    def __init__(
+        self, folder: RunFolder, note: Callable[[str], None], bucket: str, region: str
+    ) -> None:
+        self._note = note
         self._folder = folder
         self._bucket = bucket
         self._region = region
@@ -43,7 +47,7 @@ class Backup:
                 return self._copy(run)
         except Exception as error:  # whatever goes wrong here, the job must go on
             if (complaint := f"A backup failed and will be retried: {error}") != self._complaint:
-                self._folder.note(complaint)
+                self._note(complaint)
                 self._complaint = complaint
             return False
 
@@ -59,7 +63,7 @@ class Backup:
             self._folder.publish(self._folder.stored())
         # An index of its own: the client's uploads write the other one.
         tree = place.tree("backup-index")
-        harvest = gather(place, tree, EVERYTHING)
+        harvest = gather(place, tree, EVERYTHING, writing=run.state == "running")
         changed = send(harvest.files, tree, bucket, origins=harvest.origins)
         if changed and run.state != "running":
             return False
@@ -73,8 +77,8 @@ class Backup:
 def _keep_last_good(harvest: Harvest, run: Run, before: Snapshot) -> None:
     """A checkpoint that is being rewritten, or was cut short, must not displace its good copy."""
     good = before.harvest.newest
-    damaged = not set(good).isdisjoint(harvest.origins.values())
+    damaged = not set(good).isdisjoint(harvest.broken)
     if damaged or (not harvest.newest and before.run.id == run.id):
         harvest.files |= {path: before.harvest.files[path] for path in good}
-        harvest.checkpoints.append(good)
+        harvest.checkpoints += [c for c in before.harvest.checkpoints if list(c.files) == good]
         harvest.newest = good

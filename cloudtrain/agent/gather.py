@@ -1,12 +1,14 @@
 """Listing what jobs left on the machine, with only whole checkpoints in their usual place."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from cloudtrain import checkpoints, encoding, outputs
 from cloudtrain.agent.place import Place
 from cloudtrain.files import write_atomically
 from cloudtrain.harvest import Harvest, Scope
+from cloudtrain.lineage import Lineage
 from cloudtrain.transfer.ignore import is_clutter
 from cloudtrain.transfer.manifest import Contents, Manifest
 from cloudtrain.transfer.tree import Tree
@@ -15,9 +17,9 @@ from cloudtrain.transfer.walk import Listing, signature, walk
 _TRIES = 3
 
 
-def gather(place: Place, tree: Tree, scope: Scope) -> Harvest:
+def gather(place: Place, tree: Tree, scope: Scope, *, writing: bool) -> Harvest:
     for _ in range(_TRIES):
-        harvest, unsteady = _gather_once(place, tree, scope)
+        harvest, unsteady = _gather_once(place, tree, scope, writing)
         if unsteady.isdisjoint(harvest.newest):
             break
     tree.index.save()
@@ -51,11 +53,11 @@ def _installed(place: Place) -> Contents:
     return encoding.unpack(file.read_bytes()) if file.exists() else {}
 
 
-def _gather_once(place: Place, tree: Tree, scope: Scope) -> tuple[Harvest, set[str]]:
+def _gather_once(place: Place, tree: Tree, scope: Scope, writing: bool) -> tuple[Harvest, set[str]]:
     """The harvest, and the files of checkpoints that changed between their check and their hash."""
     top = place.outputs + "/"
     listing = walk(place.work, top)
-    found = place.survey()
+    found = place.survey(writing=writing)
 
     def paths(chosen: list[checkpoints.Checkpoint]) -> list[str]:
         return [top + file for checkpoint in chosen for file in checkpoint.files]
@@ -64,21 +66,24 @@ def _gather_once(place: Place, tree: Tree, scope: Scope) -> tuple[Harvest, set[s
     strays = written_elsewhere(place, tree)
     broken = [path for path in paths([c for c in found if c.problem]) if path in listing]
     origins = {f"{top}{outputs.ELSEWHERE}/{path}": path for path in strays}
-    for path in broken:
+    # While the job runs, they are most likely being written.
+    for path in [] if writing else broken:
         origins[f"{top}{outputs.BROKEN}/{path.removeprefix(top)}"] = path
     harvest = Harvest(
         origins=origins,
-        checkpoints=[paths([checkpoint]) for checkpoint in found if not checkpoint.problem],
+        broken=broken,
+        checkpoints=[replace(c, files=tuple(paths([c]))) for c in found if not c.problem],
+        lineage=Lineage.read(place.lineage_file),
         newest=paths([newest] if newest else []),
         older=paths(checkpoints.superseded(found)),
         leftovers=[*origins, *(p for p in listing if p.startswith(top + outputs.SET_ASIDE))],
     )
 
-    unwanted = harvest.unwanted(scope) | (set() if scope.leftovers else set(broken))
+    unwanted = harvest.unwanted(scope) | (set() if scope.leftovers and not writing else set(broken))
     described = strays | tree.describe({p: s for p, s in listing.items() if p not in unwanted})
     moved = {origin: path for path, origin in origins.items()}
     harvest.files = {moved.get(path, path): entry for path, entry in described.items()}
-    whole = {path for group in harvest.checkpoints for path in group} - unwanted
+    whole = {path for each in harvest.checkpoints for path in each.files} - unwanted
     unsteady = {path for path in whole if not _unchanged(place.work, path, listing)}
     return harvest, harvest.with_companions(unsteady)
 

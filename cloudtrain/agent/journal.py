@@ -9,9 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from cloudtrain import checkpoints, encoding, outputs, runs
-from cloudtrain.agent import processes
+from cloudtrain.agent import processes, safeguard
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.progress import logged_step
+from cloudtrain.logs import LogFiles
 from cloudtrain.runs import Run
 
 
@@ -20,7 +21,7 @@ class RunFolder:
         self.place = place
         self.id = run_id
         self.folder = place.home / "runs" / run_id
-        self.log = self.folder / "log"
+        self.log = LogFiles(self.folder, run_id)
         self.stop_request = self.folder / "stop"
         self._record = self.folder / "run.json"
         self._supervisor = self.folder / "supervisor"
@@ -38,15 +39,19 @@ class RunFolder:
         draft.replace(self.place.home / "latest-run")
 
     def save(self, run: Run) -> None:
-        encoding.save_json(self._record, run)
+        try:
+            encoding.save_json(self._record, run)
+        except OSError:
+            # The disk is full. The record's own block is there already, and the new one fits it.
+            with self._record.open("r+") as record:
+                record.write(encoding.to_json(run))
+                record.truncate()
 
     def stored(self) -> Run:
         return encoding.load_json(self._record, Run, runs.VERSION)
 
     def supervisor(self) -> int | None:
-        known = self._supervisor.read_text()
-        pid = int(known.split()[0]) if known else 0
-        return pid if known and processes.identity(pid) == known else None
+        return processes.find(self._supervisor.read_text())
 
     def current(self) -> Run:
         """The record, corrected if nobody lived to finish it."""
@@ -54,22 +59,30 @@ class RunFolder:
         run = self.stored()
         if run.state != "running" or supervised or processes.of_run(self.id, None):
             return run
-        state: runs.RunState = "stopped" if self.stop_request.exists() else "interrupted"
-        return self.finish(replace(run, state=state, ended=self.log.stat().st_mtime))
+        # One at a time, since finishing may move files.
+        with exclusive(self.folder / "finish.lock"):
+            if (run := self.stored()).state != "running":
+                return run
+            state: runs.RunState = "stopped" if self.stop_request.exists() else "interrupted"
+            last_sign = max(file.stat().st_mtime for file in self.folder.glob("*.log"))
+            return self.finish(replace(run, state=state, ended=last_sign))
 
     def with_steps(self, run: Run) -> Run:
-        newest = checkpoints.newest(self.place.survey())
+        newest = checkpoints.newest(self.place.survey(writing=run.state == "running"))
         saved = newest.step if newest else None
         known = [step for step in (saved, logged_step(self.log)) if step is not None]
         return replace(run, step=max(known, default=None), saved_step=saved)
 
     def finish(self, run: Run) -> Run:
+        # If this fails, the copy stays, and the next launch tries again.
+        with contextlib.suppress(OSError):
+            if safeguard.settle(self.place, run):
+                with self.log.file(self.log.starts()[-1]).open("a") as log:
+                    print(f"[cloudtrain] Put back {run.resumed_from}, which was lost.", file=log)
         run = replace(self.with_steps(run), ended=run.ended or time.time())
         with contextlib.suppress(OSError):
             self.publish(run)
-        # A full disk must not hide how the run ended from the one who asks.
-        with contextlib.suppress(OSError):
-            self.save(run)
+        self.save(run)
         return run
 
     def publish(self, run: Run) -> None:
@@ -79,16 +92,20 @@ class RunFolder:
         """
         folder = self.place.output_dir / outputs.LOGS
         encoding.save_json(folder / f"{self.id}.json", run)
-        shown = folder / f"{self.id}.log"
-        try:
-            os.link(self.log, shown)
-        except OSError:
-            if not shown.exists() or shown.stat().st_size != self.log.stat().st_size:
-                shutil.copyfile(self.log, shown)
+        shown, starts = LogFiles(folder, self.id), self.log.starts()
+        for start in set(shown.starts()) - set(starts):
+            shown.file(start).unlink(missing_ok=True)
+        for start in starts:
+            with contextlib.suppress(FileNotFoundError):  # dropped just now
+                _mirror(self.log.file(start), shown.file(start))
 
-    def note(self, text: str) -> None:
-        with contextlib.suppress(OSError), self.log.open("a") as log:
-            print(f"[cloudtrain] {text}", file=log)
+
+def _mirror(file: Path, copy: Path) -> None:
+    try:
+        os.link(file, copy)
+    except OSError:
+        if not copy.exists() or copy.stat().st_size != file.stat().st_size:
+            shutil.copyfile(file, copy)
 
 
 @contextlib.contextmanager

@@ -1,15 +1,18 @@
 """Starting a run: choose the checkpoint, then hand over to a supervisor that outlives us."""
 
 import os
+import shlex
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
-from cloudtrain import checkpoints, outputs
-from cloudtrain.agent import environment
-from cloudtrain.agent.journal import RunFolder, exclusive
+from cloudtrain import checkpoints, encoding, outputs
+from cloudtrain.agent import environment, safeguard
+from cloudtrain.agent.journal import RunFolder
 from cloudtrain.agent.place import Place
+from cloudtrain.checkpoints import Checkpoint
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.runs import Run
 
@@ -19,42 +22,48 @@ class Job:
     id: str
     command: str
     env: dict[str, str]
+    secrets: dict[str, str]  # never written to a disk
     resume: bool
+    resume_args: list[str]
     bucket: tuple[str, str] | None  # name and region
 
 
 def launch(place: Place, job: Job) -> tuple[Run, list[str]]:
-    """The new run, and what the user should know about its start."""
+    """The new run, and what the user should know about its start. Needs the machine's lock."""
+    if previous := RunFolder.latest(place):
+        if (before := previous.current()).state == "running":
+            raise CloudtrainError("A job is running already. Stop it with `cloudtrain stop`.")
+        safeguard.settle(place, before)
     folder = RunFolder(place, job.id)
     folder.folder.mkdir(parents=True)
-    with exclusive(place.home / "launch.lock"):
-        if (previous := RunFolder.latest(place)) and previous.current().state == "running":
-            raise CloudtrainError("A job is running already. Stop it with `cloudtrain stop`.")
-        place.output_dir.mkdir(parents=True, exist_ok=True)
-        environment.remember(place, job.env)
-        run = Run(job.id, job.command, "running", time.time())
-        notes = _resume(place, run) if job.resume else []
-        arguments = [str(place.home), str(place.work), place.outputs, job.id, *(job.bucket or ())]
-        # This interpreter, its options and the agent's folder, without our own arguments.
-        agent = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
-        with folder.log.open("ab") as log:
-            supervisor = subprocess.Popen(
-                [*agent, "supervise", *arguments],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                cwd=os.sep,
-                start_new_session=True,
-            )
-        # The supervisor waits for the end of its input, so no job ever runs without a record.
-        assert supervisor.stdin
-        with supervisor.stdin:
-            folder.begin(run, supervisor.pid)
+    place.output_dir.mkdir(parents=True, exist_ok=True)
+    environment.remember(place, job.env)
+    run = Run(job.id, job.command, "running", time.time())
+    notes = _resume(place, run) if job.resume else []
+    if run.resumed_from and job.resume_args:
+        path = str(place.output_dir / run.resumed_from)
+        run.command += " " + shlex.join(w.replace("{checkpoint}", path) for w in job.resume_args)
+
+    # This interpreter, its options and the agent's folder, without our own arguments.
+    agent = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
+    with folder.log.file(0).open("ab") as log:
+        supervisor = subprocess.Popen(
+            [*agent, "supervise", *place.arguments],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            cwd=os.sep,
+            start_new_session=True,
+        )
+    assert supervisor.stdin
+    with supervisor.stdin:
+        folder.begin(run, supervisor.pid)
+        supervisor.stdin.write(encoding.pack(job))
     return run, notes
 
 
 def _resume(place: Place, run: Run) -> list[str]:
-    found = place.survey()
+    found = place.survey(writing=False)
     chosen = checkpoints.newest(found)
     broken = [checkpoint for checkpoint in found if checkpoint.problem and checkpoint.resumable]
     if chosen is None:
@@ -66,8 +75,8 @@ def _resume(place: Place, run: Run) -> list[str]:
             )
         if outputs.contents(place.output_dir):
             return [
-                f"No TensorFlow or Keras checkpoint in {place.outputs}: the job starts from the "
-                "beginning, unless it resumes from the files there by itself."
+                f"No checkpoint of a known format in {place.outputs}: the job starts from the "
+                "beginning, unless it resumes by itself. The `checkpoints` key names other formats."
             ]
         return ["Nothing is saved yet, so the job starts from the beginning."]
 
@@ -77,7 +86,24 @@ def _resume(place: Place, run: Run) -> list[str]:
         outputs.set_aside(place.output_dir, run.id, checkpoint.files, place.output_dir)
         notes.append(f"Set aside {checkpoint.path}: {checkpoint.problem}.")
     checkpoints.point_to(place.output_dir, chosen)
+    _make_latest(place, chosen, found)
+    safeguard.protect(place, run, chosen)
     run.resumed_from = chosen.path
-    run.step = run.saved_step = chosen.step
+    run.step = run.saved_step = run.first_step = chosen.step
     step = "" if chosen.step is None else f" (step {chosen.step})"
+    step += "" if chosen.verified else ", which is unverified"
     return [*notes, f"Resuming from {place.outputs}/{chosen.path}{step}."]
+
+
+def _make_latest(place: Place, chosen: Checkpoint, found: list[Checkpoint]) -> None:
+    """For a trainer that goes by dates, which a copy may have shuffled."""
+
+    def paths(checkpoint: Checkpoint) -> list[Path]:
+        names = {checkpoint.path, *checkpoint.files}
+        return [path for name in names if (path := place.output_dir / name).exists()]
+
+    others = (p for each in found if each.resumable and each is not chosen for p in paths(each))
+    latest = max((path.stat().st_mtime for path in others), default=0)
+    for path in paths(chosen):
+        if path.stat().st_mtime <= latest:
+            os.utime(path, (latest + 2, latest + 2))

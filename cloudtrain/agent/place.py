@@ -13,6 +13,7 @@ class Place:
     home: Path  # all that is cloudtrain's own
     work: Path  # the uploaded folder, or the project folder itself
     outputs: str
+    pattern: str  # the `checkpoints` key, or empty
 
     @property
     def output_dir(self) -> Path:
@@ -22,9 +23,24 @@ class Place:
     def env(self) -> Path:
         return self.home / "env"
 
+    @property
+    def lineage_file(self) -> Path:
+        # Not under outputs: some trainers refuse a folder that is not empty.
+        return self.home / "lineage.json"
+
+    @property
+    def arguments(self) -> list[str]:
+        return [str(self.home), str(self.work), self.outputs, self.pattern]
+
     def tree(self, index: str = "index") -> Tree:
         staging = Staging(self.home / "staging", durable=False)
         return Tree(self.work, self.outputs, self.home / index, staging)
 
-    def survey(self) -> list[checkpoints.Checkpoint]:
-        return checkpoints.survey(self.output_dir, skip=[outputs.OWN], cache=self.home / "verdicts")
+    def survey(self, *, writing: bool) -> list[checkpoints.Checkpoint]:
+        return checkpoints.survey(
+            self.output_dir,
+            skip=[outputs.OWN],
+            cache=self.home / "verdicts",
+            pattern=self.pattern or None,
+            writing=writing,
+        )

@@ -20,6 +20,12 @@ def identity(pid: int) -> str:
     return "" if state == b"Z" else f"{pid} {int(fields[18])} {boot}"
 
 
+def find(known: str) -> int | None:
+    """The id of the process with this identity, if it lives."""
+    pid = int(known.split()[0]) if known else 0
+    return pid if known and identity(pid) == known else None
+
+
 def of_run(run_id: str, supervisor: int | None) -> set[psutil.Process]:
     """The supervisor's descendants or, if it is dead, whatever carries the run's mark."""
     found = set()

@@ -1,9 +1,8 @@
 """The training step that the job last printed."""
 
 import re
-from pathlib import Path
 
-from cloudtrain.logs import read_log
+from cloudtrain.logs import LogFiles
 
 _TAIL = 64 << 10
 # As the Keras template and the Object Detection API's trainers print it.
@@ -12,6 +11,6 @@ _STEP = re.compile(
 )
 
 
-def logged_step(log: Path) -> int | None:
-    steps = _STEP.findall(read_log(log, max(0, log.stat().st_size - _TAIL), None)[0])
+def logged_step(log: LogFiles) -> int | None:
+    steps = _STEP.findall(log.read(max(0, log.size() - _TAIL)).data)
     return int(steps[-1]) if steps else None

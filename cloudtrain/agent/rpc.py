@@ -11,7 +11,6 @@ from cloudtrain import encoding
 from cloudtrain.errors import CloudtrainError, UsageError, explain
 
 GREETING = b"\0cloudtrain agent\0"
-_LARGEST_MESSAGE = 1 << 30
 
 
 def frame(message: object) -> bytes:
@@ -22,7 +21,7 @@ def frame(message: object) -> bytes:
 def read_frame(read: Callable[[int], bytes]) -> Any:
     """`read` gives exactly the number of bytes asked for, or fewer at the end of the stream."""
     size = int.from_bytes(read(4))
-    if not 0 < size <= _LARGEST_MESSAGE or len(data := read(size)) < size:
+    if not 0 < size <= encoding.LARGEST_PACKED or len(data := read(size)) < size:
         raise EOFError
     return encoding.unpack(data)
 
@@ -65,7 +64,8 @@ def _answer(service: object, name: str, arguments: list[object]) -> tuple[int, o
 
 
 def result(reply: Any, kind: Any) -> Any:
-    code, value = reply
+    """Raises ValueError for what is no such reply."""
+    code, value = encoding.convert(reply, tuple[int, Any])
     if code:
         raise (UsageError if code == UsageError.exit_code else CloudtrainError)(value)
     return encoding.convert(value, kind)

@@ -1,17 +1,20 @@
 """Everything that the client can ask of the agent."""
 
+import contextlib
 import time
 from dataclasses import dataclass
+from typing import TextIO
 
 from cloudtrain import outputs
-from cloudtrain.agent import environment, gather, launch, processes
+from cloudtrain.agent import environment, gather, launch, lock, processes
 from cloudtrain.agent.journal import RunFolder
 from cloudtrain.agent.place import Place
 from cloudtrain.checkpoints import Checkpoint
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.files import write_atomically
 from cloudtrain.harvest import Harvest, Scope
-from cloudtrain.logs import read_log
+from cloudtrain.lineage import Lineage
+from cloudtrain.logs import Part
 from cloudtrain.runs import Run
 from cloudtrain.transfer.manifest import Contents, Manifest, Piece, contents, fingerprint
 
@@ -24,6 +27,7 @@ class Situation:
     run: Run | None
     checkpoints: list[Checkpoint]
     has_environment: bool
+    lineage: Lineage
 
 
 class Service:
@@ -31,6 +35,7 @@ class Service:
         self._place = place
         self._tree = place.tree()
         self._before_setup: Manifest = {}
+        self._lock: TextIO | None = None
 
     # Runs
 
@@ -41,12 +46,20 @@ class Service:
         run = folder.current()
         return folder.with_steps(run) if run.state == "running" else run
 
+    def lock(self, client: str) -> None:
+        self._lock = self._lock or lock.take(self._place.home / "lock", client)
+
     def situation(self) -> Situation:
-        ready = (self._place.env / "bin" / "python").exists()
-        return Situation(self.latest_run(), self._place.survey(), ready)
+        place, run = self._place, self.latest_run()
+        found = place.survey(writing=run is not None and run.state == "running")
+        ready = (place.env / "bin" / "python").exists()
+        return Situation(run, found, ready, Lineage.read(place.lineage_file))
 
     def start(self, job: launch.Job) -> tuple[Run, list[str]]:
-        return launch.launch(self._place, job)
+        assert self._lock
+        with self._lock:
+            self._lock = None
+            return launch.launch(self._place, job)
 
     def stop(self, grace: float) -> Run | None:
         folder = RunFolder.latest(self._place)
@@ -62,20 +75,20 @@ class Service:
             time.sleep(0.02)
         return run
 
-    def log(self, run_id: str, offset: int, tail: int | None) -> tuple[bytes, int, Run]:
-        """A part of the log, the offset after it, and the run as it was before the reading."""
+    def log(self, run_id: str, offset: int, tail: int | None) -> tuple[Part, Run]:
+        """A part of the log, and the run as it was before the reading."""
         folder = RunFolder(self._place, run_id)
         run = folder.current()
-        return *read_log(folder.log, offset, tail), run
+        return folder.log.read(offset if tail is None else folder.log.start_of_last(tail)), run
 
-    def next_log(self, run_id: str, offset: int) -> tuple[bytes, int, Run]:
+    def next_log(self, run_id: str, offset: int) -> tuple[Part, Run]:
         """As `log`, but waits a while for news."""
         began = time.monotonic()
         while True:
-            data, end, run = self.log(run_id, offset, None)
+            part, run = self.log(run_id, offset, None)
             waited = time.monotonic() - began
-            if data or run.state != "running" or waited > _LOG_WAIT:
-                return data, end, run
+            if part.data or run.state != "running" or waited > _LOG_WAIT:
+                return part, run
             time.sleep(0.01 if waited < 0.5 else 0.1)
 
     # Set-up
@@ -109,12 +122,19 @@ class Service:
         return self._tree.look_up(paths)
 
     def harvest(self, scope: Scope) -> Harvest:
-        if (folder := RunFolder.latest(self._place)) and folder.current().state == "running":
-            folder.publish(folder.stored())
-        return gather.gather(self._place, self._tree, scope)
+        folder = RunFolder.latest(self._place)
+        running = folder is not None and folder.current().state == "running"
+        if folder:
+            # A full disk must not keep the results from leaving it.
+            with contextlib.suppress(OSError):
+                folder.publish(folder.stored())
+        return gather.gather(self._place, self._tree, scope, writing=running)
 
-    def clear_outputs(self, label: str) -> bool:
-        return outputs.clear(self._place.output_dir, label)
+    def join_lineage(self, lineage: Lineage, clear: bool) -> bool:
+        """Returns whether any outputs were set aside."""
+        moved = clear and outputs.clear(self._place.output_dir, lineage.ids[-1])
+        lineage.write(self._place.lineage_file)
+        return moved
 
     def set_aside(self, path: str) -> None:
         folder = self._place.output_dir

@@ -1,5 +1,6 @@
 """The process that runs the job, records how it ended and has it backed up."""
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -8,91 +9,120 @@ import sys
 import threading
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from cloudtrain import encoding
 from cloudtrain.agent import environment, processes
 from cloudtrain.agent.journal import RunFolder
+from cloudtrain.agent.launch import Job
 from cloudtrain.agent.place import Place
-from cloudtrain.runs import Run, RunState
-
-if TYPE_CHECKING:
-    from cloudtrain.agent.backup import Backup
+from cloudtrain.agent.safeguard import RestartWatch
+from cloudtrain.agent.scribe import Scribe
+from cloudtrain.checkpoints import Checkpoint
+from cloudtrain.runs import STOP_SECONDS, RunState
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LEFTOVER_GRACE = 10
-_SHUTDOWN_GRACE = 60
 _LOOK_EVERY = 2
 
 
-def supervise(place: Place, run_id: str, *bucket: str) -> None:
-    sys.stdin.read()
-    folder = RunFolder(place, run_id)
-    run = folder.stored()
-    backup = None
-    if bucket:
-        # Only a rented machine has boto3.
-        from cloudtrain.agent.backup import Backup
-
-        backup = Backup(folder, *bucket)
-    over, shutting_down = threading.Event(), threading.Event()
-
-    def on_shutdown(*_: object) -> None:
-        shutting_down.set()
-        processes.end(run_id, os.getpid(), _SHUTDOWN_GRACE)
-
-    # Orphans of the job become our children, so none can slip away.
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    signal.signal(signal.SIGTERM, on_shutdown)
-    watcher = threading.Thread(target=_watch, args=(place, run, backup, over))
-    watcher.start()
-    try:
-        code = _run_job(place, run) if not folder.stop_request.exists() else 128 + signal.SIGTERM
-    finally:
-        over.set()
-
-    state: RunState = "failed" if code else "succeeded"
-    if folder.stop_request.exists():
-        # The shell is gone, but the trainer under it may still be saving.
-        state = "stopped"
-        processes.end(run_id, os.getpid(), float(folder.stop_request.read_text()), warn=False)
-    else:
-        processes.end(run_id, os.getpid(), _LEFTOVER_GRACE)
-    run = folder.finish(
-        replace(run, state="interrupted" if shutting_down.is_set() else state, exit_code=code)
-    )
-    watcher.join()
-    if backup:
-        backup.finish(run)
+def supervise(place: Place) -> None:
+    # The job arrives on stdin, secrets and all, and only once the run has its record.
+    if order := sys.stdin.buffer.read():
+        Supervisor(place, encoding.convert(encoding.unpack(order), Job)).run()
 
 
-def _run_job(place: Place, run: Run) -> int:
-    env = environment.activated(place) | {processes.MARK: run.id}
-    env.pop("CLOUDTRAIN_CHECKPOINT", None)
-    if run.resumed_from:
-        env["CLOUDTRAIN_CHECKPOINT"] = str(place.output_dir / run.resumed_from)
-    # It writes straight to the log, so it would outlive even us. With pipefail, a trainer
-    # piped into tee still fails.
-    job = subprocess.Popen(
-        ["bash", "--norc", "-o", "pipefail", "-c", run.command],
-        cwd=place.work,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    while True:
-        pid, status = os.wait()
-        if pid == job.pid:
-            job.returncode = code = os.waitstatus_to_exitcode(status)
-            return code if code >= 0 else 128 - code
+class Supervisor:
+    def __init__(self, place: Place, job: Job) -> None:
+        self._place = place
+        self._job = job
+        self._folder = RunFolder(place, job.id)
+        self._run = self._folder.stored()
+        self._scribe = Scribe(self._folder.log, job.secrets.values())
+        self._restart = RestartWatch(place, self._run)
+        self._over = threading.Event()
+        self._verdict: RunState | None = None  # set when we end the job ourselves
+        self._backup = None
+        if job.bucket:
+            # Only a rented machine has boto3.
+            from cloudtrain.agent.backup import Backup
 
+            self._backup = Backup(self._folder, self._scribe.note, *job.bucket)
 
-def _watch(place: Place, run: Run, backup: "Backup | None", over: threading.Event) -> None:
-    """Verify checkpoints while they are still in memory, so that `status` need not."""
-    pause: float = _LOOK_EVERY
-    while not over.wait(pause):
-        began = time.thread_time()
-        found = place.survey()
-        # However many files there are, looking takes little from the job.
-        pause = min(max(_LOOK_EVERY, 50 * (time.thread_time() - began)), 60)
-        if backup:
-            backup.keep_up(run, found)
+    def run(self) -> None:
+        # Orphans of the job become our children, so none can slip away.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        signal.signal(signal.SIGTERM, lambda *_: self._end_job("interrupted"))
+        watcher = threading.Thread(target=self._watch)
+        watcher.start()
+        try:
+            code = self._wait_for_job()
+        finally:
+            self._over.set()
+
+        state: RunState = "failed" if code else "succeeded"
+        request, we = self._folder.stop_request, os.getpid()
+        if request.exists():
+            # The shell is gone, but the trainer under it may still be saving.
+            state = "stopped"
+            processes.end(self._job.id, we, float(request.read_text()), warn=False)
+        elif self._verdict:
+            processes.end(self._job.id, we, STOP_SECONDS, warn=False)
+        else:
+            processes.end(self._job.id, we, _LEFTOVER_GRACE)
+        self._scribe.close()
+        self._check_restart(self._place.survey(writing=False))
+        run = self._folder.finish(replace(self._run, state=self._verdict or state, exit_code=code))
+        watcher.join()
+        if self._backup:
+            self._backup.finish(run)
+
+    def _wait_for_job(self) -> int:
+        if self._folder.stop_request.exists():
+            return 128 + signal.SIGTERM
+        place, run = self._place, self._run
+        env = environment.activated(place) | self._job.secrets | {processes.MARK: run.id}
+        env.pop("CLOUDTRAIN_CHECKPOINT", None)
+        if run.resumed_from:
+            env["CLOUDTRAIN_CHECKPOINT"] = str(place.output_dir / run.resumed_from)
+        # With pipefail, a trainer that is piped into tee still fails.
+        job = subprocess.Popen(
+            ["bash", "--norc", "-o", "pipefail", "-c", run.command],
+            cwd=place.work,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=self._scribe.input,
+            stderr=self._scribe.input,
+            start_new_session=True,
+        )
+        while True:
+            pid, status = os.wait()
+            if pid == job.pid:
+                job.returncode = code = os.waitstatus_to_exitcode(status)
+                return code if code >= 0 else 128 - code
+
+    def _end_job(self, verdict: RunState) -> None:
+        self._verdict = verdict
+        processes.end(self._job.id, os.getpid(), STOP_SECONDS)
+
+    def _watch(self) -> None:
+        """Verify checkpoints while they are still in memory, so that `status` need not."""
+        pause: float = _LOOK_EVERY
+        while not self._over.wait(pause):
+            began = time.thread_time()
+            with contextlib.suppress(OSError):
+                found = self._place.survey(writing=True)
+                # However many files there are, looking takes little from the job.
+                pause = min(max(_LOOK_EVERY, 50 * (time.thread_time() - began)), 60)
+                self._check_restart(found)
+                if self._backup:
+                    self._backup.keep_up(self._run, found)
+
+    def _check_restart(self, found: list[Checkpoint]) -> None:
+        if (step := self._restart.restarted_at(found)) is not None:
+            self._scribe.note(
+                f"The job was to resume from step {self._run.first_step}, but saved step {step}: "
+                "it has started again from the beginning, and is ended. Make it load "
+                "$CLOUDTRAIN_CHECKPOINT, optimizer included, or set `resume_args`. "
+                "To start over, use --fresh."
+            )
+            self._end_job("failed")

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import fastcrc
+
 from cloudtrain.checkpoints import protobuf
 from cloudtrain.checkpoints.binary import Reader
 from cloudtrain.checkpoints.interface import BrokenError
@@ -29,9 +31,7 @@ class Tensor:
 
 
 def extend(crc: int, data: bytes) -> int:
-    import google_crc32c
-
-    return int(google_crc32c.extend(crc, data))
+    return fastcrc.crc32.iscsi(data, crc)
 
 
 def masked(crc: int) -> int:

@@ -21,7 +21,7 @@ _SECTIONS: dict[str, type[BaseModel]] = {
 _SHAPES = {
     "string_type": "expected one value. Put it in quotes if it starts with [ or {, or has `: `.",
     "string_too_short": "it is empty. Give a value, or remove the line.",
-    "list_type": "expected a list, such as [us-east-1, us-west-2].",
+    "list_type": "expected a list of names, such as [first, second].",
     "dict_type": "expected indented `NAME: value` lines.",
     "model_type": "expected `key: value` lines, with a space after each colon.",
 }
@@ -40,6 +40,9 @@ def load_config(file: Path) -> Config:
     _check_machine(config, file.parent)
     _check_files(config, file.parent)
     config.choose_stack(None)
+    if config.checkpoints:
+        # People write it from the project folder as often as from outputs.
+        config.checkpoints = config.checkpoints.removeprefix(f"{config.outputs}/")
     return config
 
 

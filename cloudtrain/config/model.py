@@ -1,7 +1,9 @@
 """The keys of cloudtrain.yaml, and what each may hold."""
 
 import ipaddress
+import os
 import re
+import shlex
 import string
 from collections.abc import Callable
 from pathlib import PurePosixPath
@@ -50,6 +52,16 @@ def _python(value: str) -> str:
     return value
 
 
+def _resume_args(value: str) -> str:
+    try:
+        shlex.split(value)
+    except ValueError:
+        raise ValueError("a quote is not closed.") from None
+    for word in set(re.findall(r"(?<!\$){(\w*)}", value)) - {"checkpoint"}:
+        raise ValueError(f"`{{{word}}}` means nothing here. Did you mean `{{checkpoint}}`?")
+    return value
+
+
 def _url(value: str) -> str:
     if not re.fullmatch(r"https?://[^\s/]+\S*", value):
         raise ValueError("expected an address that starts with https://.")
@@ -88,7 +100,7 @@ def _inner_path(value: str) -> str:
 
 def _variable_name(value: str) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", value, re.ASCII):
-        raise ValueError(f"`{value}` can't name a variable. Use letters, digits and _.")
+        raise ValueError("give only a variable's name, in letters, digits and _.")
     return value
 
 
@@ -123,6 +135,7 @@ def _listed(value: object) -> object:
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Lower = Annotated[Text, AfterValidator(str.lower)]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
 Url = Annotated[Text, AfterValidator(_url)]
 InnerPath = Annotated[Text, AfterValidator(_inner_path)]
 Duration = Annotated[int, BeforeValidator(_number(_SECONDS, "a time such as 90s, 15m, 2h or 1d"))]
@@ -166,13 +179,16 @@ class Config(_Section):
     name: Text | None = None
     run: Text
     outputs: InnerPath = "outputs"
+    resume_args: Annotated[Text, AfterValidator(_resume_args)] | None = None
+    checkpoints: InnerPath | None = None
     stack: Annotated[Text, AfterValidator(lambda text: str(parse_stack(text)))] = "none"
     python: Annotated[Text, AfterValidator(_python)] | None = None
     requirements: InnerPath | None = None
     setup: Text | None = None
     data: dict[InnerPath, Annotated[Text, AfterValidator(_source)]] = Field(default_factory=dict)
     mirrors: Mirrors = Field(default_factory=Mirrors)
-    env: dict[Annotated[str, AfterValidator(_variable_name)], str] = Field(default_factory=dict)
+    env: dict[VariableName, str] = Field(default_factory=dict)
+    secrets: Annotated[list[VariableName], BeforeValidator(_listed)] = Field(default_factory=list)
     machine: Machine = Field(default_factory=Machine)
     limits: Limits = Field(default_factory=Limits)
 
@@ -181,6 +197,11 @@ class Config(_Section):
     @property
     def stack_spec(self) -> Spec:
         return parse_stack(self.stack)
+
+    def read_secrets(self) -> dict[str, str]:
+        if missing := [name for name in self.secrets if not os.environ.get(name)]:
+            raise self.error("secrets", f"{', '.join(missing)} is not set here. Export it first.")
+        return {name: os.environ[name] for name in self.secrets}
 
     def choose_stack(self, target: Target | None) -> Stack:
         try:

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-import google_crc32c
+import fastcrc
 
 from cloudtrain.dataset.model import Photo, Size
 from cloudtrain.detection.label_map import Label
@@ -89,5 +89,5 @@ def _varint(value: int) -> bytes:
 
 
 def _checksum(data: bytes) -> bytes:
-    crc = google_crc32c.value(data)
+    crc = fastcrc.crc32.iscsi(data)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

@@ -21,6 +21,13 @@ _START_SECONDS = 60
 _OUTPUT_KEPT = 4 << 20
 
 
+def lost(name: str) -> UnreachableError:
+    return UnreachableError(
+        f"The connection to {name} was lost. A running job is not affected. "
+        "Run the command again to carry on."
+    )
+
+
 class Process(ABC):
     """A command's input, and its output with errors mixed in."""
 

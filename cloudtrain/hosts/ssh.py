@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 import paramiko
 
-from cloudtrain.errors import UnreachableError
 from cloudtrain.hosts import terminal as user_terminal
-from cloudtrain.hosts.base import LAUNCHER, Host, Process
+from cloudtrain.hosts.base import LAUNCHER, Host, Process, lost
 from cloudtrain.hosts.dialer import CONNECT_SECONDS, Dialer
 
 _PACKET = 32 << 10
@@ -61,13 +60,6 @@ class SshHost(Host):
         except (OSError, EOFError, paramiko.SSHException) as error:
             raise lost(self.name) from error
         return channel
-
-
-def lost(name: str) -> UnreachableError:
-    return UnreachableError(
-        f"The connection to {name} was lost. A running job is not affected. "
-        "Run the command again to carry on."
-    )
 
 
 class _SshProcess(Process):

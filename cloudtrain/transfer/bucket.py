@@ -4,10 +4,13 @@ Pieces are stored in packs named by their content. A snapshot, written last and 
 says which packs make up which files.
 """
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from cloudtrain import aws_errors, encoding
+from cloudtrain.errors import CloudtrainError
 from cloudtrain.harvest import Harvest
 from cloudtrain.runs import Run
 from cloudtrain.transfer.manifest import Manifest, Piece, hash_block, pieces
@@ -35,15 +38,18 @@ class Bucket:
         self._where: dict[bytes, str] = {}
         self.latest: Snapshot | None = None
         if key := max(list_keys(s3, name, "snapshots/"), default=None):
-            stored = encoding.check_version(encoding.unpack(self._get(key)), _VERSION, name)
-            self._adopt(encoding.convert(stored, Snapshot))
+            with self._undamaged(key):
+                stored = encoding.check_version(encoding.unpack(self._get(key)), _VERSION, name)
+                self._adopt(encoding.convert(stored, Snapshot))
 
     def read(self, batch: list[Piece]) -> list[bytes]:
         blocks: dict[bytes, bytes] = {}
         wanted = {piece.hash for piece in batch}
-        for pack in {self._where[digest] for digest in wanted}:
-            stored = zip(self._packs[pack], encoding.unpack(self._get(pack)), strict=True)
-            blocks.update(item for item in stored if item[0] in wanted)
+        with self._undamaged("a pack"):
+            for pack in {self._where[digest] for digest in wanted}:
+                stored = encoding.convert(encoding.unpack(self._get(pack)), list[bytes])
+                pairs = zip(self._packs[pack], stored, strict=True)
+                blocks.update(pair for pair in pairs if pair[0] in wanted)
         return [blocks[piece.hash] for piece in batch]
 
     def prepare(self, files: Manifest) -> list[bool]:
@@ -70,6 +76,16 @@ class Bucket:
         keep = {_key(number), _key(number - 1), *used, *(previous.packs if previous else ())}
         keys = list_keys(self._s3, self._name, "packs/", "snapshots/")
         delete_keys(self._s3, self._name, [key for key in keys if key not in keep])
+
+    @contextlib.contextmanager
+    def _undamaged(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, KeyError, TypeError) as error:
+            raise CloudtrainError(
+                f"The backup is damaged ({what} in {self._name}). Start the machine with "
+                "`cloudtrain up`, and fetch from its disk."
+            ) from error
 
     def _adopt(self, snapshot: Snapshot) -> None:
         self.latest, self._packs, self._where = snapshot, {}, {}

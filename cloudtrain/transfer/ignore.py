@@ -11,6 +11,8 @@ from cloudtrain.errors import UsageError
 from cloudtrain.transfer.walk import Listing, walk
 
 IGNORE_FILE = ".cloudtrainignore"
+MOST_FILES = 1_000_000
+_MOST_RULE_BYTES = 256 << 10
 
 _CLUTTER = frozenset(
     {".git", ".hg", ".svn", ".cloudtrain", ".DS_Store", ".cache", ".ipynb_checkpoints", ".tox"}
@@ -42,7 +44,13 @@ class Upload:
         self._rules = _read_rules(root / IGNORE_FILE)
 
     def listing(self) -> Listing:
-        return walk(self._root, skip=self._skips)
+        listing = walk(self._root, skip=self._skips, most=MOST_FILES + 1)
+        if len(listing) > MOST_FILES:
+            raise UsageError(
+                f"The project has more than {MOST_FILES:,} files. Pack its data into fewer, give "
+                f"it under `data`, or list it in {IGNORE_FILE}."
+            )
+        return listing
 
     def is_private_key(self, path: str, size: int) -> bool:
         # A key can have any name, so small files of the likely kinds are opened.
@@ -69,11 +77,19 @@ def _name(path: str) -> str:
     return path.rstrip("/").rpartition("/")[2]
 
 
+def _as_meant(line: str) -> str:
+    """git would read `.\\data\\raw` and `./data` as rules that match nothing."""
+    line = re.sub(r"(?<=[^\\])\\(?![#! \[\]?\\])", "/", line)
+    return re.sub(r"^(!?)\./", r"\1/", line)
+
+
 def _read_rules(file: Path) -> GitIgnoreSpec | None:
     if not file.is_file():
         return None
+    if file.stat().st_size > _MOST_RULE_BYTES:
+        raise UsageError(f"{file} is larger than {_MOST_RULE_BYTES >> 10} KB. Use patterns in it.")
     try:
-        return GitIgnoreSpec.from_lines(file.read_text("utf-8-sig").splitlines())
+        return GitIgnoreSpec.from_lines(map(_as_meant, file.read_text("utf-8-sig").splitlines()))
     except UnicodeDecodeError as error:
         raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
     except ValueError as error:

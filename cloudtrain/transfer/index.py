@@ -1,12 +1,10 @@
 """What a folder remembers between transfers: its files' hashes, and what was last synced."""
 
+import contextlib
 import os
 import stat
 import time
 from pathlib import Path
-
-import msgspec
-import zstandard
 
 from cloudtrain import encoding
 from cloudtrain.files import write_atomically
@@ -30,8 +28,8 @@ class Index:
         try:
             stored = encoding.check_version(encoding.unpack(file.read_bytes()), _VERSION, file)
             self._hashes = encoding.convert(stored["hashes"], _Hashes)
-            self.synced = stored["synced"]
-        except (FileNotFoundError, ValueError, zstandard.ZstdError, msgspec.ValidationError):
+            self.synced = encoding.convert(stored["synced"], Contents)
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
             pass
 
     def describe(self, root: Path, path: str, status: os.stat_result) -> Entry:
@@ -70,8 +68,10 @@ class Index:
     def save(self) -> None:
         if self._dirty:
             stored = {"version": _VERSION, "hashes": self._hashes, "synced": self.synced}
-            write_atomically(self._file, encoding.pack(stored))
-            self._dirty = False
+            # A full disk must not keep files from leaving it.
+            with contextlib.suppress(OSError):
+                write_atomically(self._file, encoding.pack(stored))
+                self._dirty = False
 
 
 def _hash_file(file: str, size: int) -> bytes:

@@ -16,6 +16,11 @@ class Entry(NamedTuple):
     executable: bool
     content: bytes  # the hash of each piece, in order
 
+    @property
+    def is_plausible(self) -> bool:
+        hashes = -(-self.size // PIECE_SIZE) * HASH_SIZE
+        return self.size >= 0 and len(self.content) == hashes and abs(self.mtime_ns) < 1 << 63
+
 
 class Piece(NamedTuple):
     path: str
@@ -24,7 +29,7 @@ class Piece(NamedTuple):
     hash: bytes
 
     def matches(self, block: bytes) -> bool:
-        return hash_block(block) == self.hash
+        return len(block) == self.length and hash_block(block) == self.hash
 
 
 # Paths are posix and relative to the project folder. An empty folder's ends with a slash.

@@ -35,6 +35,11 @@ class Staging:
         file = self._file(piece.path)
         return file in self._left and piece.matches(read_piece(file, piece))
 
+    def need(self, size: int) -> None:
+        """Fail now, rather than fill the disk first."""
+        if size > shutil.disk_usage(self._folder).free:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
     def write(self, piece: Piece, block: bytes) -> None:
         with open(os.open(self._file(piece.path), _WRITE, 0o666), "wb") as stream:
             stream.seek(piece.offset)

@@ -49,14 +49,20 @@ class Tree:
         return [read_piece(f"{self.root}/{piece.path}", piece) for piece in batch]
 
     def prepare(self, files: Manifest) -> list[bool]:
-        for path in files:
+        for path, entry in files.items():
             check_path(path)
+            if not entry.is_plausible:
+                raise CloudtrainError(f"The description of {path!r} arrived damaged. Try again.")
         self._incoming = files
         self._staging.open()
         nearby = {piece.hash: piece for piece in pieces(self.index.last_seen(_WORTH_REUSING))}
+        held = [self._staging.holds(piece) for piece in pieces(files)]
+        self._staging.need(
+            sum(p.length for p, has in zip(pieces(files), held, strict=True) if not has)
+        )
         return [
-            not (self._staging.holds(piece) or self._reuse(piece, nearby.get(piece.hash)))
-            for piece in pieces(files)
+            not (has or self._reuse(piece, nearby.get(piece.hash)))
+            for piece, has in zip(pieces(files), held, strict=True)
         ]
 
     def write(self, batch: list[Piece], blocks: list[bytes]) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 
 # Takes a path, with a final slash for a folder, and says whether to leave it out.
@@ -10,7 +11,9 @@ Skip = Callable[[str], bool]
 Listing = dict[str, os.stat_result]
 
 
-def walk(root: Path, start: str = "", skip: Skip = lambda path: False) -> Listing:
+def walk(
+    root: Path, start: str = "", skip: Skip = lambda path: False, most: int | None = None
+) -> Listing:
     """The regular files and empty folders below `root / start`; `start` ends with a slash."""
 
     def visit(folder: str, above: frozenset[str]) -> Iterator[tuple[str, os.stat_result]]:
@@ -40,7 +43,7 @@ def walk(root: Path, start: str = "", skip: Skip = lambda path: False) -> Listin
                 yield path, status
 
     # A link to a folder above the project would otherwise pull in all its neighbours.
-    return dict(visit(start, frozenset(map(str, root.resolve().parents))))
+    return dict(islice(visit(start, frozenset(map(str, root.resolve().parents))), most))
 
 
 def signature(status: os.stat_result) -> tuple[int, int, int]:

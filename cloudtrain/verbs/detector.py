@@ -8,7 +8,7 @@ from cloudtrain.checkpoints import Checkpoint
 from cloudtrain.config import Config
 from cloudtrain.detection import prepare
 from cloudtrain.errors import CloudtrainError, UsageError
-from cloudtrain.harvest import Scope
+from cloudtrain.harvest import ESSENTIALS
 from cloudtrain.link import Link
 from cloudtrain.local_files import local_checkpoints
 from cloudtrain.recipes.detection import LAUNCHER
@@ -75,6 +75,7 @@ def _get_ready(link: Link, config: Config, *, for_export: bool) -> tuple[Checkpo
         # An export needs no photos, so only what holds the label map is downloaded.
         needed = {p: s for p, s in config.data.items() if _holds_label_map(p, pipeline.files)}
         config = config.model_copy(update={"data": needed})
+    link.lock()
     there = link.agent.situation()
     if not (there.run and there.run.state == "running"):
         bring_up_to_date(link, config, there)
@@ -101,4 +102,4 @@ def _launch(link: Link, what: str, arguments: list[str]) -> None:
         result = link.host.run(command, timeout=INSTALL_SECONDS)
     if result.exit_code:
         raise CloudtrainError(f"{what} failed.{result.last_lines}")
-    fetch(link, from_machine(link), Scope(older_checkpoints=False, leftovers=False))
+    fetch(link, from_machine(link), ESSENTIALS)

@@ -84,6 +84,7 @@ def _origin(link: Link, state: str) -> Origin | None:
 
 
 def _stopped_job(link: Link) -> Origin:
+    link.lock()
     with link.console.working("Waiting for the job to save and end", announce=False):
         link.agent.stop(STOP_SECONDS)
     return from_machine(link)

@@ -7,12 +7,14 @@ from cloudtrain import outputs
 from cloudtrain.console import count_text, names_text, size_text
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.harvest import Harvest, Scope
+from cloudtrain.lineage import Lineage
 from cloudtrain.link import Link
-from cloudtrain.local_files import local_tree
+from cloudtrain.local_files import lineage_file, local_tree, set_outputs_aside
 from cloudtrain.results import Fetched
 from cloudtrain.runs import Run
 from cloudtrain.transfer.engine import Source, send
 from cloudtrain.transfer.manifest import Contents, Manifest, differing, total_size
+from cloudtrain.transfer.names import Disk
 from cloudtrain.transfer.tree import Tree, check_path
 
 _ROUNDS = 4
@@ -47,10 +49,13 @@ def fetch(link: Link, origin: Origin, scope: Scope, *, every_file: bool = False)
     if link.provider.in_place:
         return result
 
-    tree, top = local_tree(link.state), record.outputs + "/"
+    top = record.outputs + "/"
     for round_left in reversed(range(_ROUNDS)):
         with console.working("Comparing files", announce=False):
             harvest = origin.harvest(scope)
+            strays = [path for path in harvest.origins.values() if not path.startswith(top)]
+            harvest = _as_it_lands(link, harvest, announce=round_left == _ROUNDS - 1)
+            tree = local_tree(link.state)
             files = _missing(tree, harvest)
         if not files:
             break
@@ -79,7 +84,7 @@ def fetch(link: Link, origin: Origin, scope: Scope, *, every_file: bool = False)
             f"Your own version of {names_text(result.set_aside)} is now under "
             f"{top}{outputs.SET_ASIDE}."
         )
-    if strays := [path for path in harvest.origins.values() if not path.startswith(top)]:
+    if strays:
         console.say(
             f"The job wrote {names_text(strays)} outside {top}, so a new machine won't resume "
             "from it: save under $CLOUDTRAIN_OUTPUT_DIR. "
@@ -87,6 +92,33 @@ def fetch(link: Link, origin: Origin, scope: Scope, *, every_file: bool = False)
             + f" under {top}{outputs.ELSEWHERE}."
         )
     return result
+
+
+def follow_lineage(link: Link, theirs: Lineage) -> None:
+    """Take over the machine's lineage. Outputs here that belong to another are set aside."""
+    file, label = lineage_file(link.state), outputs.new_id()
+    if theirs.differs(Lineage.read(file)) and set_outputs_aside(link.state, label):
+        link.console.say(
+            "The outputs here are from another line of training than the machine's; they are "
+            f"now under {link.state.record.outputs}/{outputs.SET_ASIDE}/{label}."
+        )
+    theirs.write(file)
+
+
+def _as_it_lands(link: Link, harvest: Harvest, *, announce: bool) -> Harvest:
+    top, ours = link.state.record.outputs + "/", Lineage.read(lineage_file(link.state))
+    if ours.replaces(harvest.lineage):
+        # From before a --fresh, so it must not be resumed from.
+        old = [path for path in harvest.files if not path.startswith(f"{top}{outputs.OWN}/")]
+        aside = f"{top}{outputs.SET_ASIDE}/{ours.ids[-1]}/"
+        harvest = harvest.renamed({path: aside + path.removeprefix(top) for path in old})
+    else:
+        follow_lineage(link, harvest.lineage)
+    renames = Disk.at(link.state.root / top / outputs.OWN).renames(harvest.files)
+    if renames and announce:
+        told = [f"{old} is {new}" for old, new in renames.items()]
+        link.console.say(f"This disk can't hold some names, so here {names_text(told)}.")
+    return harvest.renamed(renames)
 
 
 def _missing(tree: Tree, harvest: Harvest) -> Manifest:

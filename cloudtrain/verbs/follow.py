@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from cloudtrain.errors import UnreachableError
 from cloudtrain.link import Link
-from cloudtrain.logs import PART_SIZE
 from cloudtrain.results import Log
 
 _RECONNECT_SECONDS = 600
@@ -24,9 +23,9 @@ def show_log(
     while True:
         try:
             if waits:
-                data, offset, run = link.agent.next_log(run_id, offset)
+                part, run = link.agent.next_log(run_id, offset)
             else:
-                data, offset, run = link.agent.log(run_id, offset, tail)
+                part, run = link.agent.log(run_id, offset, tail)
         except UnreachableError:
             if lost_at is None and follow:
                 lost_at = time.monotonic()
@@ -36,8 +35,8 @@ def show_log(
             link.hang_up()
             time.sleep(min(10, 0.5 + (time.monotonic() - lost_at) / 4))
             continue
-        write(data)
-        lost_at, waits, tail = None, follow, None
-        if len(data) < PART_SIZE and not (follow and run.state == "running"):
+        write(part.data)
+        lost_at, waits, offset, tail = None, follow, part.offset, None
+        if not (part.more or (follow and run.state == "running")):
             link.state.saw(run)
             return Log(run, offset)

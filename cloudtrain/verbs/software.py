@@ -66,9 +66,8 @@ class Software:
         yield from data.plan(link.site, link.command("data"), link.work_folder, self.orders)
         if config.setup:
             version = setup_command.fingerprint(link.state.root, config.setup)
-            for step in setup_command.plan(
-                environment, link.command("execute"), config.setup, version
-            ):
+            execute, secrets = link.command("execute"), config.read_secrets()
+            for step in setup_command.plan(environment, execute, config.setup, version, secrets):
                 yield step if link.provider.in_place else self._noting_its_files(step)
 
     def install_driver(self, *, yes: bool) -> bool:
@@ -96,6 +95,7 @@ class Software:
         if self.gpus.needs_driver:
             raise CloudtrainError("The machine's NVIDIA driver does not work. Run `cloudtrain up`.")
         changed = link.install_agent()
+        link.lock()
         wanted = fingerprint(link.state.root, config)
         if (run := link.agent.latest_run()) and run.state == "running":
             if link.machine.prepared != wanted:

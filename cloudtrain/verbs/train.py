@@ -10,9 +10,11 @@ from cloudtrain.agent.launch import Job
 from cloudtrain.agent.service import Situation
 from cloudtrain.config import Config
 from cloudtrain.errors import CloudtrainError, UsageError
+from cloudtrain.lineage import Lineage
 from cloudtrain.link import Link
-from cloudtrain.local_files import local_checkpoints, local_tree
+from cloudtrain.local_files import lineage_file, local_checkpoints, set_outputs_aside
 from cloudtrain.runs import Run
+from cloudtrain.verbs.fetch import follow_lineage
 from cloudtrain.verbs.software import Software, fingerprint
 from cloudtrain.verbs.upload import upload_outputs, upload_project
 
@@ -20,6 +22,7 @@ from cloudtrain.verbs.upload import upload_outputs, upload_project
 @dataclass
 class Planned:
     command: str
+    secrets: dict[str, str]
     files: dict[str, str] = field(default_factory=dict)  # to write on the machine first
     notes: list[str] = field(default_factory=list)
 
@@ -30,8 +33,8 @@ def plan_job(root: Path, config: Config, args: Sequence[str]) -> Planned:
         from cloudtrain.detection import prepare
 
         if pipeline := prepare(root, command, outputs=config.outputs, provided=config.data):
-            return Planned(pipeline.command, pipeline.files, pipeline.notes)
-    return Planned(command)
+            return Planned(pipeline.command, config.read_secrets(), pipeline.files, pipeline.notes)
+    return Planned(command, config.read_secrets())
 
 
 def bring_up_to_date(link: Link, config: Config, there: Situation) -> None:
@@ -45,12 +48,15 @@ def bring_up_to_date(link: Link, config: Config, there: Situation) -> None:
 def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequence[str]) -> Run:
     state, machine, run_id = link.state, link.machine, outputs.new_id()
     planned = plan_job(state.root, config, args)
+    link.lock()
     there = link.agent.situation()
     if there.run and there.run.state == "running":
         raise CloudtrainError(
             "A job is running already. Watch it with `cloudtrain logs --follow`, "
             "or stop it with `cloudtrain stop`."
         )
+    if not (link.provider.in_place or fresh):
+        there = _settle_lineage(link, there, run_id)
     here = [] if link.provider.in_place or fresh else local_checkpoints(state)
     if not (resume or fresh) and (saved := [*there.checkpoints, *here]):
         newest = checkpoints.newest(there.checkpoints) or checkpoints.newest(here) or saved[0]
@@ -63,13 +69,14 @@ def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequen
     state.save()
     bring_up_to_date(link, config, there)
     if fresh:
-        _set_outputs_aside(link, run_id)
+        _start_lineage(link, there, run_id)
     elif resume and not link.provider.in_place:
         upload_outputs(link, here, there.checkpoints)
 
     if planned.files:
         link.agent.write_files(planned.files)
-    job = Job(run_id, planned.command, config.env, resume, link.provider.bucket_address())
+    resume_args, bucket = shlex.split(config.resume_args or ""), link.provider.bucket_address()
+    job = Job(run_id, planned.command, config.env, planned.secrets, resume, resume_args, bucket)
     run, notes = link.agent.start(job)
     state.saw(run)
     for note in [*planned.notes, *notes]:
@@ -77,12 +84,25 @@ def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequen
     return run
 
 
-def _set_outputs_aside(link: Link, label: str) -> None:
-    tree = local_tree(link.state)
+def _start_lineage(link: Link, there: Situation, label: str) -> None:
+    file = lineage_file(link.state)
+    lineage = Lineage([*dict.fromkeys([*there.lineage.ids, *Lineage.read(file).ids]), label])
     # Under one name on both sides, so that what both had is not fetched again.
-    moved = outputs.clear(tree.root / tree.outputs, label) | link.agent.clear_outputs(label)
-    for path in list(tree.index.synced):
-        tree.index.forget(path)
-    tree.index.save()
-    if moved:
-        link.console.say(f"The old outputs are in {tree.outputs}/{outputs.SET_ASIDE}/{label}.")
+    moved = set_outputs_aside(link.state, label)
+    lineage.write(file)
+    if link.agent.join_lineage(lineage, True) or moved:
+        folder = f"{link.state.record.outputs}/{outputs.SET_ASIDE}/{label}"
+        link.console.say(f"The old outputs are in {folder}.")
+
+
+def _settle_lineage(link: Link, there: Situation, first_id: str) -> Situation:
+    """Make both sides agree, finishing a --fresh that reached only one of them."""
+    ours = Lineage.read(lineage_file(link.state))
+    stale = ours.replaces(there.lineage)
+    if not stale:
+        follow_lineage(link, there.lineage)
+        ours = Lineage(there.lineage.ids or ours.ids or [first_id])
+        ours.write(lineage_file(link.state))
+    if ours != there.lineage and link.agent.join_lineage(ours, stale):
+        return link.agent.situation()
+    return there

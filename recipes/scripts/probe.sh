@@ -76,7 +76,7 @@ fi
 # Only where a driver must be installed: a refused sudo is reported to the administrator.
 if [ -n "$hardware" ]; then
   say distribution "$(. /etc/os-release && echo "$ID")"
-  if [ -e /.dockerenv ] || [ -e /run/.containerenv ] || [ ! -d /run/systemd/system ]; then
+  if [ -e /run/systemd/container ] || [ ! -d /run/systemd/system ]; then
     say container yes
   elif [ "$UID" = 0 ]; then
     say privilege root

@@ -132,6 +132,10 @@ class Sandbox:
         write_key(self.etc / "ssh/ssh_host_ed25519_key")
 
     @property
+    def pid(self):
+        return self._process.pid
+
+    @property
     def running(self):
         return self._process is not None and self._process.poll() is None
 

@@ -1,0 +1,100 @@
+"""A project with a real sshd on loopback, and ways to time and weigh commands."""
+
+import contextlib
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from tests import tools
+from tests.client import Client
+from tests.sshd import SshHost
+
+CLOUDTRAIN = str(Path(sys.executable).with_name("cloudtrain"))
+
+
+@contextlib.contextmanager
+def project():
+    with tempfile.TemporaryDirectory() as name, SshHost(Path(name, "host")) as host:
+        os.environ["CLOUDTRAIN_HOME"] = f"{name}/state"
+        client = Client(Path(name, "project"), dict(os.environ))
+        client.configure(run="true").use(host)("up")
+        yield client, host
+
+
+def timed(command, **options):
+    began = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True, **options)
+    return time.perf_counter() - began
+
+
+def paired(name, ours, theirs, rounds=5):
+    """Each callable returns its seconds. They take turns in a shuffled order."""
+    pairs = []
+    for _ in range(rounds):
+        times = {side: side() for side in random.sample([ours, theirs], 2)}
+        pairs.append((times[ours], times[theirs]))
+    a, b = (statistics.median(side) for side in zip(*pairs, strict=True))
+    ratio = statistics.median(other / own for own, other in pairs)
+    print(f"| {name} | {a:.2f} s | {b:.2f} s | {ratio:.1f}x |", flush=True)
+
+
+def rsync(host, source, target):
+    ssh = f"{tools.program('ssh')} -F /dev/null -p {host.port} -i {host.key}"
+    ssh += " -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
+    program = tools.installed("rsync") / "bin/rsync"
+    return timed([program, "-az", "-e", ssh, f"--rsync-path={program}", source, target])
+
+
+def weighed(client, host, *arguments):
+    """Seconds, and the peak MB of the client and of all the agent's processes together."""
+    peaks, done = [0], threading.Event()
+
+    def watch():
+        while not done.wait(0.1):
+            total = 0
+            for process in psutil.Process(host.sandbox.pid).children(True):
+                with contextlib.suppress(psutil.Error):
+                    if "/cloudtrain/agent/" in process.cmdline()[0]:
+                        total += process.memory_full_info().pss
+            peaks.append(total)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    began = time.perf_counter()
+    # A fresh parent, since a child's peak starts at that of the process it was forked from.
+    measure = (
+        "import os, sys; print(os.wait4(os.spawnv(1, sys.argv[1], sys.argv[1:]), 0)[1:][1][2])"
+    )
+    command = [sys.executable, "-S", "-c", measure, CLOUDTRAIN, *arguments]
+    result = subprocess.run(command, cwd=client.folder, capture_output=True, text=True)
+    seconds = time.perf_counter() - began
+    done.set()
+    watcher.join()
+    assert "Error" not in result.stderr, result.stderr
+    own = int(result.stdout.split()[-1]) / 1000
+    return f"{seconds:.1f} s | {own:.0f} MB | {max(peaks) / 1e6:.0f} MB"
+
+
+def write_files(folder, count, size):
+    """Text-like files of random lengths around `size`, a thousand to a folder."""
+    chance = random.Random(count)
+    pool = chance.randbytes(1 << 22).hex().encode()
+    for number in range(count):
+        if number % 1000 == 0:
+            (inner := folder / f"part{number // 1000}").mkdir(parents=True)
+        start, length = chance.randrange(len(pool) - 2 * size), chance.randrange(2 * size)
+        (inner / f"file{number}.dat").write_bytes(b"%d" % number + pool[start : start + length])
+
+
+def write_noise(file, megabytes):
+    with file.open("wb") as stream:
+        for _ in range(megabytes):
+            stream.write(os.urandom(10**6))
