@@ -17,6 +17,8 @@ from tests import tools
 from tests.client import Client
 from tests.sshd import SshHost
 
+# As on a user's computer, where modules are compiled once.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 CLOUDTRAIN = str(Path(sys.executable).with_name("cloudtrain"))
 
 

@@ -1,15 +1,25 @@
-"""A whole `train` of `true`, or a whole `fetch`, against `rsync -az` to the same sshd."""
+"""A whole `train` of `true`, or a whole `fetch`, against `rsync -az` to the same sshd.
+
+`python -m benchmarks.transfer [ROUND TRIP IN MS]`; with no number, over loopback.
+"""
 
 import filecmp
 import shutil
+import sys
 
+from benchmarks.far_link import move_away
 from benchmarks.harness import CLOUDTRAIN, paired, project, rsync, timed, write_files, write_noise
+from tests import tools
 from tests.client import work_folder
 
 print("| Case | cloudtrain | `rsync -az` | Speed-up |\n|---|---|---|---|")
 with project() as (client, host):
     data, away, work = client.folder / "data", client.folder.parent / "away", work_folder(host)
-    login = f"{host.user}@127.0.0.1"
+    tools.installed("rsync")
+    for milliseconds in sys.argv[1:]:
+        move_away(host, int(milliseconds) / 1000)
+        client.use(host)("train")
+    login = host.address.partition(":")[0]
 
     def train():
         return timed([CLOUDTRAIN, "train"], cwd=client.folder)

@@ -1,5 +1,7 @@
 """The command line: a thin layer over Project."""
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -214,6 +216,9 @@ def export(
 
 
 def main() -> None:
+    # Imports and file lists make many objects and little garbage; none needs collecting at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     try:

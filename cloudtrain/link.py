@@ -1,7 +1,7 @@
 """The client's way to a machine and its agent, opened when first needed."""
 
 import contextlib
-import platform
+from collections.abc import Iterator
 from functools import cached_property
 from types import TracebackType
 
@@ -15,7 +15,7 @@ from cloudtrain.recipes import agent as agent_recipe
 from cloudtrain.recipes.probe import probe
 from cloudtrain.recipes.site import Site
 from cloudtrain.session import NoAgentError, Session
-from cloudtrain.state import MachineRecord, State
+from cloudtrain.state import CONFIG_FILE, MachineRecord, State, client_id
 
 
 class Link:
@@ -41,7 +41,13 @@ class Link:
     @cached_property
     def host(self) -> Host:
         with self.console.working(f"Connecting to {self.provider.label}", announce=False):
-            return self._open.enter_context(contextlib.closing(self.provider.connect()))
+            try:
+                host = self.provider.connect()
+            except CloudtrainError:
+                if not self._adopt_corrections():
+                    raise
+                host = self.provider.connect()
+        return self._open.enter_context(contextlib.closing(host))
 
     @cached_property
     def site(self) -> Site:
@@ -58,7 +64,7 @@ class Link:
         try:
             session = Session(self.host, self.command("serve"))
         except NoAgentError:
-            # cloudtrain was upgraded since `up`.
+            # cloudtrain, or the host's Python, was upgraded since `up`.
             self.install_agent()
             session = Session(self.host, self.command("serve"))
         self._open.callback(session.close)
@@ -76,9 +82,30 @@ class Link:
             return str(self.state.root)
         return f"{self.provider.project_folder}/work"
 
+    @contextlib.contextmanager
+    def minding_the_bill(self) -> Iterator[None]:
+        """Whatever ends the command early, say what still costs money."""
+        try:
+            yield
+        except (CloudtrainError, OSError, KeyboardInterrupt):
+            if self.state.record.machine and self.provider.rents:
+                self.console.say(f"\n{self.provider.bill()}")
+            raise
+
     def lock(self) -> None:
         """Take the machine's lock, until the job starts or we hang up."""
-        self.agent.lock(f"{platform.node()} {self.state.folder}")
+        self.agent.lock(client_id())
+
+    def _adopt_corrections(self) -> bool:
+        """The record is enough for most commands, until the user mends a port or a key."""
+        from cloudtrain.config import load_config
+
+        with contextlib.suppress(CloudtrainError, OSError):
+            settings = load_config(self.state.root / CONFIG_FILE).machine.model_dump()
+            if self.machine is self.state.record.machine and settings != self.machine.settings:
+                self.provider.adopt(settings)
+                return True
+        return False
 
     def install_agent(self) -> bool:
         return self.site.carry_out(agent_recipe.plan(self.site, backs_up=self.provider.rents))

@@ -12,6 +12,7 @@ SET_ASIDE = f"{OWN}/set-aside"
 ELSEWHERE = f"{OWN}/elsewhere"
 BROKEN = f"{OWN}/broken"
 LINEAGE = f"{OWN}/lineage.json"
+WITNESS = ".job-running"
 PARTIAL = f"{OWN}/.partial"
 
 

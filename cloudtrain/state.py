@@ -36,6 +36,7 @@ class MachineRecord:
     mirrors: dict[str, str] = field(default_factory=dict)
     root: str | None = None  # cloudtrain's folder on the host, once we have been there
     prepared: str | None = None  # a fingerprint of what the last finished set-up installed
+    has_gpu: bool = False  # whether that set-up proved one
     touched: str | None = None  # the last run or login that may have written files there
     cloud: dict[str, str] = field(default_factory=dict)  # the provider's own notes
 
@@ -58,16 +59,14 @@ class State:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.id = _read_id(root)
+        self.id = _read_id(root) or _id_by_path(root)
         self.record = self._load()
 
     @property
     def folder(self) -> Path:
         if not self.id:
-            self.id = os.urandom(6).hex()
-            write_atomically(self.root / _ID_FILE, f"{self.id}\n".encode())
-            (self.root / _ID_FILE).with_name(".gitignore").write_text("*\n")
-        folder = home() / "projects" / self.id
+            self._take_id(os.urandom(6).hex())
+        folder = home() / "projects" / str(self.id)
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         return folder
 
@@ -107,6 +106,8 @@ class State:
         # Two first commands at once must agree on the id.
         with filelock.FileLock(home() / "ids.lock", timeout=60):
             self.id = _read_id(self.root)
+            if not self.id and (lost := _id_by_path(self.root)):
+                self._take_id(lost)
             self.record = self._load()
             lock = filelock.FileLock(self.folder / "lock")
             if not (self.folder / "state.json").exists():
@@ -125,6 +126,11 @@ class State:
         finally:
             lock.release()
 
+    def _take_id(self, project_id: str) -> None:
+        self.id = project_id
+        write_atomically(self.root / _ID_FILE, f"{project_id}\n".encode())
+        (self.root / _ID_FILE).with_name(".gitignore").write_text("*\n")
+
     def _load(self) -> Record:
         file = home() / "projects" / (self.id or "") / "state.json"
         if not (self.id and file.exists()):
@@ -141,3 +147,20 @@ class State:
 def _read_id(root: Path) -> str | None:
     found = (root / _ID_FILE).read_bytes().strip() if has_id(root) else b""
     return found.decode() if re.fullmatch(rb"[0-9a-f]{12}", found) else None
+
+
+def _id_by_path(root: Path) -> str | None:
+    """`git clean` deletes the id, and the machine must not be forgotten with it."""
+    for file in home().glob("projects/*/state.json"):
+        with contextlib.suppress(CloudtrainError, OSError):
+            record = encoding.load_json(file, Record, VERSION)
+            if record.path == str(root) and record.machine and record.machine.provider != "local":
+                return file.parent.name
+    return None
+
+
+def client_id() -> str:
+    """Tells this computer from others; its host name may change with the network."""
+    if not (file := home() / "client-id").exists():
+        write_atomically(file, os.urandom(8).hex().encode())
+    return f"{file.read_text()} {home()}"

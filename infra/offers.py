@@ -58,7 +58,7 @@ def wanted_types(config: Config) -> list[str]:
     return [kind.name for kind in types]
 
 
-def find_offers(config: Config, upload_size: int) -> list[Offer]:
+def find_offers(config: Config, data_size: int) -> list[Offer]:
     types, offers = wanted_types(config), []
     clouds = [Cloud(region) for region in regions(config)]
     for cloud in clouds:
@@ -68,9 +68,9 @@ def find_offers(config: Config, upload_size: int) -> list[Offer]:
         places = _suiting_the_stack(config, places, targets)
         target = targets[places[0][0]]
         image = find_image(cloud, target.architecture.image if target else "ubuntu-24.04")
-        least = image.gigabytes + upload_size // 10**9
-        # Room for the stack and checkpoints, and for a changed data set beside the old one.
-        disk = config.machine.disk or least + upload_size // 10**9 + _ROOM_GIGABYTES
+        least = image.gigabytes + data_size // 10**9
+        # Room for the stack and checkpoints, and for an archive beside what it unpacks to.
+        disk = config.machine.disk or least + 2 * data_size // 10**9 + _ROOM_GIGABYTES
         if disk < least:
             raise config.error("machine.disk", f"image and project need {least} GB. Ask for more.")
         offers.append(Offer(cloud.region, places, image, disk, target))

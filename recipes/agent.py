@@ -12,6 +12,8 @@ from cloudtrain.transfer.manifest import hash_block
 
 _PYTHONS = ((3, 11), (3, 14))
 _PARTS = ("*.py", "agent/*.py", "checkpoints/*.py", "transfer/*.py")
+# It starts, finds no request and ends; unless the Python under it has changed.
+_NO_PROJECT = ("serve", "/", "/", "outputs", "")
 
 
 def command(root: str, *, backs_up: bool) -> list[str]:
@@ -32,7 +34,7 @@ def plan(site: Site, *, backs_up: bool) -> Iterator[Step]:
 
     folder = _folder(site.facts.root, backs_up)
     yield from uv.plan(site)
-    if site.run(["test", "-x", f"{folder}/python"]).exit_code:
+    if site.run([*command(site.facts.root, backs_up=backs_up), *_NO_PROJECT]).exit_code:
         yield from python.plan(site, _PYTHONS)
         yield Step("Installing the agent", install)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from cloudtrain.errors import CloudtrainError
+from cloudtrain.hosts.base import Host
 from cloudtrain.recipes.compatibility import TABLE, is_model
 from cloudtrain.recipes.detection import LAUNCHER
 from cloudtrain.recipes.probe import Facts, script_text
@@ -87,3 +88,13 @@ def check(site: Site, execute: list[str], stack: Stack, *, gpu: bool) -> None:
         if stack.spec.row.detection:
             problem = "The Object Detection API does not work. Mend what it names below."
             site.must([*execute, "python", "-m", LAUNCHER, "check"], problem)
+
+
+def check_still_there(host: Host, execute: list[str]) -> None:
+    """Before each job: an upgrade, a restart or an edit of `env` can hide a GPU that worked."""
+    result = host.run([*execute, "python", "-I", "-c", script_text("check_driver.py"), "present"])
+    if result.exit_code:
+        raise CloudtrainError(
+            f"The job would not get the GPU of {host.name}. Check `env` and run `cloudtrain up`, "
+            f"{OR_CPU}{result.last_lines}"
+        )

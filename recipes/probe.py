@@ -14,7 +14,7 @@ _NVIDIA = 0x10DE
 # What belongs to one login session, or to a Python environment that the job does not use.
 _OF_THE_SESSION = re.compile(
     r"_|PWD|OLDPWD|SHLVL|PS\d|PROMPT_COMMAND|TERM|LS_COLORS|HIST\w*|SSH_\w+|TMUX\w*|XDG_SESSION\w+"
-    r"|VIRTUAL_ENV\w*|MOTD_SHOWN"
+    r"|VIRTUAL_ENV\w*|MOTD_SHOWN|CLOUDTRAIN_DUMP"
 )
 
 

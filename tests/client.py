@@ -21,6 +21,7 @@ class Client:
         self.outputs = folder / "outputs"
         self.env = env
         self.config = {}
+        self.started = []
         folder.mkdir(parents=True, exist_ok=True)
 
     def configure(self, **keys):
@@ -73,6 +74,7 @@ class Client:
                 start_new_session=True,
             )
         process.log = log
+        self.started.append(process)
         return process
 
     def json(self, command, *arguments, code=0):

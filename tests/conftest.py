@@ -2,6 +2,7 @@ import contextlib
 import itertools
 import os
 import shutil
+import signal
 
 import pytest
 
@@ -14,13 +15,16 @@ from tests.rig.environment import uv_cache
 from tests.sshd import SshHost
 from tests.web import Web
 
+# A shell starts a background job with SIGINT ignored, and the commands under test would inherit it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 @pytest.fixture
 def env(tmp_path):
     """A user with no AWS account, keys or history, who can reach no cloud."""
     home = tmp_path / "user"
     (home / ".ssh").mkdir(parents=True)
-    dropped = ("AWS_", "SSH_", "CLOUDTRAIN_", "XDG_", "PYTEST_", "PULUMI_")
+    dropped = ("AWS_", "SSH_", "CLOUDTRAIN_", "XDG_", "PYTEST_", "PULUMI_", "PYTHONDONTWRITE")
     return {
         **{name: value for name, value in os.environ.items() if not name.startswith(dropped)},
         "HOME": str(home),
@@ -44,7 +48,11 @@ def cleanup(tmp_path):
 
 @pytest.fixture
 def client(tmp_path, env):
-    return Client(tmp_path / "my project", env)
+    client = Client(tmp_path / "my project", env)
+    yield client
+    for process in client.started:
+        process.kill()
+        process.wait()
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from cloudtrain.transfer.bucket import Bucket
+from tests.client import wait_for_output
 from tests.rig import Rig
 from tests.rig.waiting import wait_for
 
@@ -45,6 +46,8 @@ def test_the_machine_is_locked_down_and_a_second_up_changes_nothing(on_aws, rig)
     question = on_aws("up", code=2).err
     assert "g4dn.xlarge" in question and "--yes" in question
     assert rig.leftovers() == []
+    for action, late in (("PutRolePolicy", "NoSuchEntity"), ("PutBucketTagging", "NoSuchBucket")):
+        rig.fail(action, late, times=2)
     assert on_aws.json("up", "--yes")["gpus"] == ["Tesla T4"]
 
     (launch,) = calls(rig, "RunInstances")
@@ -200,7 +203,7 @@ def test_an_instance_deleted_in_the_console_leaves_its_last_checkpoint(on_aws, r
 
 def test_an_idle_machine_stops_itself_but_a_busy_one_does_not(on_aws, rig):
     on_aws.configure(limits={"idle": "5s"}, run="sleep 12; python trainer.py")
-    assert "idle for 5 s" in on_aws("run", "--yes", "--detach").err
+    assert "after 5 s of idleness" in on_aws("run", "--yes", "--detach").err
     wait_for(lambda: instance(rig).state == "stopped", "the machine to stop", 120)
     assert on_aws.json("status")["run"]["state"] == "succeeded"
     assert "cloudtrain up" in on_aws("train", "--resume", code=1).err
@@ -227,7 +230,7 @@ def test_a_killed_up_is_finished_or_undone(on_aws, rig, action, then):
 def test_down_is_refused_with_another_account_and_finishes_after_an_outage(on_aws, rig, tmp_path):
     on_aws.configure(setup="exit 4")
     failure = on_aws("up", "--yes", code=1).err
-    assert "exit code 4" in failure and "bills until" in failure
+    assert "exit code 4" in failure and "bill until" in failure
     with Rig(tmp_path / "other") as other:
         on_aws.env.update(other.env)
         assert rig.account in on_aws("down", code=1).err
@@ -257,3 +260,23 @@ def test_a_dry_run_prints_the_plan_and_a_stack_that_cannot_work_is_not_rented(on
     refusal = on(on_aws, gpu="L4")("up", "--yes", code=2).err
     assert "can't use this GPU (Ada)" in refusal and "`tensorflow==2.22.1`" in refusal
     assert rig.leftovers() == []
+
+
+def test_the_disk_allows_for_data_and_a_dead_link_is_found_first(on_aws, web):
+    on_aws.configure(data={"d": f"{web.url}/set.tar"})
+    assert "There is nothing at" in on_aws("up", "--yes", code=2).err
+    web.files["/set.tar"], web.claimed_size = b"", 100 * 10**9
+    assert "435 GB of disk" in on_aws("up", "--dry-run").out
+
+
+def test_run_ends_properly_if_the_machine_stopped_while_the_laptop_slept(on_aws, rig):
+    process = on_aws.configure(
+        run="python trainer.py; until [ -e ~/go ]; do sleep 0.1; done"
+    ).start("run", "--yes")
+    wait_for_output(process, "saved step 3")
+    process.send_signal(signal.SIGSTOP)
+    (instance(rig).home / "go").touch()
+    stop_after_final_backup(rig)
+    process.send_signal(signal.SIGCONT)
+    assert process.wait(300) == 0, process.log.read_text()
+    assert on_aws.steps() == [1, 2, 3] and rig.leftovers() == []

@@ -132,6 +132,9 @@ def test_a_moved_folder_keeps_its_machine_and_a_copy_does_not(on_ssh, tmp_path):
     assert copy.json("status")["machine"]["state"] == "none"
     assert "starting at step 0" in copy("run").out
     moved = Client(on_ssh.folder.rename(tmp_path / "moved"), on_ssh.env)
+    moved("stop")
+    moved("fetch")
+    shutil.rmtree(moved.folder / ".cloudtrain")  # as `git clean` does
     moved("down")
     assert moved.steps() == [1, 2, 3]
 

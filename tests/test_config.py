@@ -39,6 +39,8 @@ def load(tmp_path, content):
         ("run: x\nlimits:\n  idle: 1:30\n", 3, "15m"),
         ("run: x\nresume_args: --from {ckpt}\n", 2, "Did you mean `{checkpoint}`?"),
         ("run: x\nsecrets:\n  - KEY=hunter2\n", 3, "only a variable's name"),
+        (SSH + "  host: box\nlimits:\n  idle: 5m\n", 5, "only an aws machine"),
+        ("run: bash crlf.sh\n", 1, "Save it with LF"),
         ("run: x\npython: 3\n", 2, "3.11"),
         ("run: x\nstack: tensorflow\npython: 3.8\n", 3, "runs on Python"),
         ("run: x\ndata:\n  d: ftp://box/file\n", 3, "https://"),
@@ -62,6 +64,7 @@ def load(tmp_path, content):
 )
 def test_a_mistake_is_named_with_its_line(tmp_path, text, line, advice):
     (tmp_path / "train.py").touch()
+    (tmp_path / "crlf.sh").write_bytes(b"true\r\n")
     with pytest.raises(UsageError) as refusal:
         load(tmp_path, text)
     assert f"cloudtrain.yaml:{line}: " in str(refusal.value)

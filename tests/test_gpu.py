@@ -1,6 +1,7 @@
 """From the hardware to driver, CUDA and framework. No GPU is involved: see the stand-ins."""
 
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -127,6 +128,9 @@ def test_a_gpu_that_computes_wrongly_fails_up(client, new_host):
     assert "GPU 0 computed a wrong result" in client("up", code=1).err
     assert "wrong result" in client("train", code=1).err
     assert "Checking the driver on the GPU" in client.configure(env={})("up").err
+    client("train")
+    hidden = client.configure(env={"CUDA_VISIBLE_DEVICES": "1"})("train", "--resume", code=1)
+    assert "would not get the GPU" in hidden.err
 
 
 APT_GET = """#!/bin/bash
@@ -195,3 +199,23 @@ def test_nvidia_hardware_without_a_driver_is_never_a_cpu_run(client, new_host):
     refusal = client.with_trainer().use(host)("up", "--yes", code=1).err
     assert "no working driver" in refusal and "gpu: none" in refusal
     assert client.use(host, gpu="none").json("up")["gpus"] == []
+
+
+def test_the_docs_show_the_table():
+    page = (Path(__file__).parent.parent / "docs/gpus.md").read_text()
+
+    def span(ends):
+        return " to ".join(
+            dict.fromkeys(end if isinstance(end, str) else dotted(end) for end in ends)
+        )
+
+    for architecture in TABLE.architectures[2:]:
+        stack = choose_stack(
+            parse_stack("tensorflow"), None, Target(architecture, architecture.driver)
+        )
+        (row,) = (line for line in page.splitlines() if line.startswith(f"| {architecture.name} "))
+        cells = [architecture.driver, stack.version, stack.release.cuda, stack.release.cudnn]
+        assert row.endswith(" | ".join(map(str, [*cells, span(stack.pythons)])) + " |")
+    for each in TABLE.releases:
+        cells = [span(each.series), each.cuda, each.cudnn, str(each.oldest_driver)]
+        assert " | ".join([*cells, span(each.architectures), span(each.pythons)]) in page

@@ -132,3 +132,21 @@ def test_resume_refuses_when_both_sides_trained_on(on_ssh):
     on_ssh.write("outputs/step-9.keras", KERAS)
     refusal = on_ssh("train", "--resume", code=1).err
     assert "step-9.keras" in refusal and "step-6.keras" in refusal
+
+
+def test_the_trainer_hears_sigterm_before_its_workers_and_its_tee(on_local):
+    on_local.write(
+        "loader.py",
+        """
+import signal, subprocess, time
+worker = subprocess.Popen(["sleep", "1000"])
+signal.pthread_sigmask(signal.SIG_BLOCK, [15]); print("holding"); signal.sigwait([15])
+time.sleep(1); print("saved; worker:", worker.poll())
+""",
+    )
+    on_local.write("wrapper.py", "import os; os.system('python loader.py | tee copy')")
+    on_local.configure(run="python wrapper.py")("up")
+    on_local("train", "--detach")
+    on_local.wait_for_log("holding")
+    on_local("stop")
+    assert on_local("logs").out == "holding\nsaved; worker: None\n"

@@ -112,3 +112,17 @@ def test_a_backup_from_before_a_fresh_start_is_set_aside(on_aws, rig):
     on_aws("down")
     assert on_aws.steps() == []
     assert len(list(on_aws.outputs.glob("_cloudtrain/set-aside/*/step-*.keras"))) == 3
+
+
+def test_an_overwritten_checkpoint_is_kept_when_nothing_shows_that_it_was_built_on(on_local):
+    on_local.configure(run="echo $RANDOM$RANDOM > outputs/state", checkpoints="state")("run")
+    first = (on_local.outputs / "state").read_text()
+    assert "has no step" in on_local("run").err
+    assert [path.read_text() for path in on_local.outputs.glob("*/set-aside/*/state")] == [first]
+
+
+def test_a_job_that_empties_its_outputs_does_not_take_what_was_set_aside(on_local):
+    on_local("up")
+    on_local("train")
+    on_local.configure(run='rm -r "$CLOUDTRAIN_OUTPUT_DIR"')("train", "--fresh")
+    assert len(list(on_local.outputs.glob("_cloudtrain/set-aside/*/step-*.keras"))) == 3

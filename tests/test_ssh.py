@@ -124,11 +124,28 @@ def test_a_host_that_comes_back_on_another_port_keeps_the_project(proxy, on_ssh,
     assert "starting at step 3" in on_ssh("train", "--resume").out
 
 
+def test_down_takes_a_corrected_port_from_the_config(proxy, on_ssh, host):
+    on_ssh("up")
+    on_ssh("train")
+    proxy.refusing = True
+    on_ssh.use(host)("down")
+    assert on_ssh.steps() == [1, 2, 3]
+
+
+def test_an_agent_that_no_longer_starts_is_replaced(on_ssh, host):
+    on_ssh("up")
+    on_ssh("train")
+    shutil.rmtree(next(host.home.glob("cloudtrain/agent/*/lib/msgspec")))
+    assert "Installing the agent" in on_ssh("down").err
+    assert on_ssh.steps() == [1, 2, 3]
+
+
 def test_a_chatty_login_with_python_only_on_its_interactive_path(client, new_host, tmp_path):
     bashrc = f"""
 echo 'Welcome! 欢迎'; echo 'warning' >&2
 case $- in *i*) ;; *) return ;; esac
 export PATH={tmp_path}/host0/bin:$PATH MIRROR=near
+[ -n "$TMUX" ] || exit
 """
     host = new_host(path=bare_path(tmp_path), bashrc=bashrc, env={"LC_ALL": "C"})
     client.env["SSH_AUTH_SOCK"] = str(tmp_path / "dead")

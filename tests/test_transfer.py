@@ -3,8 +3,12 @@
 import os
 import random
 import shutil
+import subprocess
 from pathlib import Path
 
+import pytest
+
+from cloudtrain.transfer.ignore import Upload
 from tests.client import SAMPLES, snapshot, work_folder
 
 KERAS = (SAMPLES / "untrained.keras").read_bytes()
@@ -217,3 +221,39 @@ def test_down_leaves_behind_only_what_can_be_made_again(on_ssh, tmp_path):
     on_ssh.write(".cloudtrainignore", "ignored/\n")
     on_ssh.configure(setup="echo x > downloaded", run=f"{job}; echo w > ignored/model.bin")("run")
     assert set(snapshot(on_ssh.outputs / "_cloudtrain/elsewhere")) == {"ignored/model.bin"}
+
+
+def test_down_keeps_the_machines_version_of_a_file_changed_here(on_ssh):
+    on_ssh.configure(run="echo two days > outputs/model.pkl")("up")
+    on_ssh("train")
+    on_ssh("fetch")
+    on_ssh.write("outputs/model.pkl", "smoke test")
+    assert "You changed outputs/model.pkl" in on_ssh("down").err
+    texts = {path.read_text() for path in on_ssh.outputs.rglob("model.pkl")}
+    assert texts == {"smoke test", "two days\n"}
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_ignore_rules_work_as_in_git(tmp_path, seed):
+    rules = ["*", "*/", "*.py", "/*", "data", "data/", "data/*", "/data", "src/", "**/data/x"]
+    rules += ["src/**", "data/keep/", "[ab].*", "x"]
+    chance = random.Random(seed)
+    chosen = [chance.choice(["", "", "!"]) + rule for rule in chance.sample(rules, 4)]
+    for folder in ("", "data", "data/keep", "src", "src/data"):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        for name in ("a.py", "b.txt", "x"):
+            (tmp_path / folder / name).touch()
+    (tmp_path / ".cloudtrainignore").write_text("\n".join(chosen))
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    command = ["git", "ls-files", "--others", "--exclude-from=.cloudtrainignore"]
+    by_git = subprocess.check_output(command, cwd=tmp_path, text=True).split()
+    assert sorted(Upload(tmp_path, "outputs").listing()) == sorted(by_git), chosen
+
+
+def test_only_its_very_name_lets_a_secret_into_the_upload(on_ssh, host):
+    for name in ("src/.env", "src/.aws/credentials", "src/a.py", "src/wanted/.env"):
+        on_ssh.write(name)
+    on_ssh.write("src/key.json", host.key.read_bytes())
+    on_ssh.write(".cloudtrainignore", "/*\n!/src/\n!*.json\n!src/wanted/.env\n")
+    on_ssh("up")
+    assert uploaded(host) == {"src/a.py", "src/wanted/.env"}

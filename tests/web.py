@@ -10,7 +10,7 @@ class Web(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files = {}
         self.requests = []  # each one's path and first byte
-        self.hang_up_after = None
+        self.hang_up_after = self.claimed_size = None
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def __exit__(self, *_):
@@ -26,7 +26,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         self.send_response(206 if start else 200)
-        self.send_header("Content-Length", len(content) - start)
+        self.send_header("Content-Length", self.server.claimed_size or len(content) - start)
         self.end_headers()
         self.wfile.write(content[start:][: self.server.hang_up_after])
 

@@ -1,5 +1,6 @@
 """The agent's command line: VERB HOME WORK OUTPUTS PATTERN [ARGUMENT...]."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ def main(verb: str, home: str, work: str, outputs: str, pattern: str, *arguments
         from cloudtrain.agent.rpc import serve
         from cloudtrain.agent.service import Service
 
+        gc.set_threshold(200_000)  # file lists are many objects and little garbage
         serve(Service(place))
     elif verb == "supervise":
         from cloudtrain.agent.supervisor import supervise

@@ -29,6 +29,7 @@ class Download:
     url: str
     path: str  # inside the place; empty if it is the place itself
     sha256: str = ""
+    size: int | None = None
 
 
 @dataclass

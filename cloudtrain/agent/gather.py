@@ -9,7 +9,7 @@ from cloudtrain.agent.place import Place
 from cloudtrain.files import write_atomically
 from cloudtrain.harvest import Harvest, Scope
 from cloudtrain.lineage import Lineage
-from cloudtrain.transfer.ignore import is_clutter
+from cloudtrain.transfer.clutter import is_clutter
 from cloudtrain.transfer.manifest import Contents, Manifest
 from cloudtrain.transfer.tree import Tree
 from cloudtrain.transfer.walk import Listing, signature, walk
@@ -56,7 +56,7 @@ def _installed(place: Place) -> Contents:
 def _gather_once(place: Place, tree: Tree, scope: Scope, writing: bool) -> tuple[Harvest, set[str]]:
     """The harvest, and the files of checkpoints that changed between their check and their hash."""
     top = place.outputs + "/"
-    listing = walk(place.work, top)
+    listing = walk(place.work, top, f"{top}{outputs.OWN}/{outputs.WITNESS}".__eq__)
     found = place.survey(writing=writing)
 
     def paths(chosen: list[checkpoints.Checkpoint]) -> list[str]:

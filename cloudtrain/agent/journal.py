@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cloudtrain import checkpoints, encoding, outputs, runs
-from cloudtrain.agent import processes, safeguard
+from cloudtrain.agent import processes, safeguard, shelter
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.progress import logged_step
 from cloudtrain.logs import LogFiles
@@ -76,6 +76,7 @@ class RunFolder:
     def finish(self, run: Run) -> Run:
         # If this fails, the copy stays, and the next launch tries again.
         with contextlib.suppress(OSError):
+            shelter.take_down(self.place)
             if safeguard.settle(self.place, run):
                 with self.log.file(self.log.starts()[-1]).open("a") as log:
                     print(f"[cloudtrain] Put back {run.resumed_from}, which was lost.", file=log)

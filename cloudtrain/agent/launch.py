@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cloudtrain import checkpoints, encoding, outputs
-from cloudtrain.agent import environment, safeguard
+from cloudtrain.agent import environment, safeguard, shelter
 from cloudtrain.agent.journal import RunFolder
 from cloudtrain.agent.place import Place
 from cloudtrain.checkpoints import Checkpoint
@@ -33,6 +33,7 @@ def launch(place: Place, job: Job) -> tuple[Run, list[str]]:
     if previous := RunFolder.latest(place):
         if (before := previous.current()).state == "running":
             raise CloudtrainError("A job is running already. Stop it with `cloudtrain stop`.")
+        shelter.take_down(place)
         safeguard.settle(place, before)
     folder = RunFolder(place, job.id)
     folder.folder.mkdir(parents=True)
@@ -44,6 +45,7 @@ def launch(place: Place, job: Job) -> tuple[Run, list[str]]:
         path = str(place.output_dir / run.resumed_from)
         run.command += " " + shlex.join(w.replace("{checkpoint}", path) for w in job.resume_args)
 
+    shelter.build(place)
     # This interpreter, its options and the agent's folder, without our own arguments.
     agent = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
     with folder.log.file(0).open("ab") as log:
@@ -90,7 +92,11 @@ def _resume(place: Place, run: Run) -> list[str]:
     safeguard.protect(place, run, chosen)
     run.resumed_from = chosen.path
     run.step = run.saved_step = run.first_step = chosen.step
-    step = "" if chosen.step is None else f" (step {chosen.step})"
+    step = (
+        " (it has no step, so make sure that the job loads it)"
+        if chosen.step is None
+        else f" (step {chosen.step})"
+    )
     step += "" if chosen.verified else ", which is unverified"
     return [*notes, f"Resuming from {place.outputs}/{chosen.path}{step}."]
 

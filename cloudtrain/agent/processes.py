@@ -1,6 +1,7 @@
 """Finding and ending all the processes of a run."""
 
 import contextlib
+import os
 import time
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import psutil
 
 MARK = "CLOUDTRAIN_RUN_ID"
 _KILL_SECONDS = 20
+_SHELLS = ("bash", "sh", "dash", "zsh")
 
 
 def identity(pid: int) -> str:
@@ -38,16 +40,44 @@ def of_run(run_id: str, supervisor: int | None) -> set[psutil.Process]:
 
 
 def end(run_id: str, supervisor: int | None, grace: float, *, warn: bool = True) -> None:
-    """SIGTERM to all, unless someone else has sent it; SIGKILL to those left after `grace`."""
-    for process in of_run(run_id, supervisor) if warn else ():
-        with contextlib.suppress(psutil.Error):
-            process.terminate()
-    deadline = time.monotonic() + grace
-    while (left := of_run(run_id, supervisor)) and time.monotonic() < deadline + _KILL_SECONDS:
-        for process in left if time.monotonic() >= deadline else ():
+    """SIGTERM, unless someone else is sending it; SIGKILL to those left after `grace`.
+
+    The trainer hears first: it could not save once its data loaders or its `tee` had died.
+    """
+    began, warned = time.monotonic(), set[psutil.Process]()
+    while left := of_run(run_id, supervisor):
+        waited = time.monotonic() - began
+        if waited > grace + _KILL_SECONDS:
+            return
+        for process in left:
             with contextlib.suppress(psutil.Error):
-                process.kill()
+                if waited >= grace:
+                    process.kill()
+                elif warn and process not in warned:  # noqa: SIM102
+                    if waited > 0.75 * grace or not _serves(process, left):
+                        process.terminate()
+                        warned.add(process)
         time.sleep(0.05)
+
+
+def _serves(process: psutil.Process, run: set[psutil.Process]) -> bool:
+    """Whether it is another's worker, or reads another's output."""
+    if (
+        (parent := process.parent()) in run
+        and parent
+        and os.path.basename(parent.exe()) not in _SHELLS
+    ):
+        return True
+    source = _opened(process, 0)
+    writers = (other for other in run - {process} if _opened(other, 1) == source)
+    return source.startswith("pipe:") and any(writers)
+
+
+def _opened(process: psutil.Process, descriptor: int) -> str:
+    try:
+        return os.readlink(f"/proc/{process.pid}/fd/{descriptor}")
+    except OSError:
+        return ""
 
 
 def _marked(run_id: str) -> list[psutil.Process]:

@@ -1,5 +1,6 @@
 """Protecting the checkpoint that a run resumes from against the run itself."""
 
+import filecmp
 import shutil
 from pathlib import Path
 
@@ -27,21 +28,25 @@ def settle(place: Place, run: Run) -> bool:
     copy, output_dir = _copy_of(place, run), place.output_dir
     if not copy.exists():
         return False
-    found = [c for c in place.survey(writing=False) if c.resumable and not c.problem]
-    lost = not _has_kept_up(found, run)
     files = [file.relative_to(copy).as_posix() for file in copy.rglob("*") if file.is_file()]
-    if lost and run.state == "succeeded":
-        # A finished job may have cleared its checkpoints away on purpose.
-        outputs.set_aside(output_dir, outputs.new_id(), files, copy)
-    elif lost:
+    newest, first = checkpoints.newest(place.survey(writing=False)), run.first_step
+    step = newest.step if newest else None
+    fell_back = newest is None or (step is not None and first is not None and step < first)
+    went_on = step is not None and first is not None and step > first
+    # A finished job may have cleared its checkpoints away on purpose.
+    put_back = fell_back and run.state != "succeeded"
+    if put_back:
         in_the_way = [file for file in files if (output_dir / file).exists()]
         outputs.set_aside(output_dir, outputs.new_id(), in_the_way, output_dir)
         for file in files:
             (output_dir / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(copy / file, output_dir / file)
+    elif not went_on and filecmp.cmpfiles(copy, output_dir, files)[0] != files:
+        # Nothing shows that the run built on it, so what it overwrote is kept.
+        outputs.set_aside(output_dir, outputs.new_id(), files, copy)
     # Renamed first, so that half a copy is never taken for the whole.
     shutil.rmtree(copy.rename(copy.with_name("protected.partial")))
-    return lost and run.state != "succeeded"
+    return put_back
 
 
 class RestartWatch:
@@ -81,11 +86,6 @@ def _comes_no_later(path: str, origin: str) -> bool:
     """After `epoch-10`, an `epoch-11` has carried on even if its optimizer counts anew."""
     name, before = naming.parse(path), naming.parse(origin)
     return name.series == before.series and name.order <= before.order
-
-
-def _has_kept_up(found: list[Checkpoint], run: Run) -> bool:
-    newest = checkpoints.newest(found)
-    return newest is not None and (newest.step is None or newest.step >= (run.first_step or 0))
 
 
 def _copy_of(place: Place, run: Run) -> Path:

@@ -93,7 +93,7 @@ class Service:
 
     # Set-up
 
-    def configure(self, project: dict[str, str], login: dict[str, str]) -> None:
+    def configure(self, project: dict[str, str], login: dict[str, str] | None) -> None:
         self._place.work.mkdir(parents=True, exist_ok=True)
         environment.remember(self._place, project, login)
 

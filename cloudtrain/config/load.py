@@ -1,6 +1,7 @@
 """Loading the config, with every check that needs no machine."""
 
 import contextlib
+import re
 import shlex
 from pathlib import Path
 
@@ -70,6 +71,8 @@ def _check_machine(config: Config, root: Path) -> None:
         for key in machine.model_fields_set.intersection(keys):
             if "provider" not in machine.model_fields_set:
                 raise config.error(f"machine.{key}", f"add `provider: {provider}` beside it.")
+    if machine.provider == "ssh" and config.limits.model_fields_set:
+        raise config.error("limits", "only an aws machine stops itself. Remove this section.")
     if machine.provider == "ssh" and not machine.host:
         raise config.error("machine.provider", "add the address, such as `host: me@gpu-box:22`.")
     if machine.provider == "ssh" and machine.identity_file:
@@ -97,6 +100,9 @@ def _check_files(config: Config, root: Path) -> None:
                 raise config.error("data", f"{place} overlaps {other}. Give it a place of its own.")
     if config.requirements:
         require("requirements", config.requirements)
+    if (script := script_of(config.run)) and script.endswith(".sh") and (root / script).is_file():  # noqa: SIM102
+        if re.match(rb"\xef\xbb\xbf|.*\r\n", (root / script).read_bytes()):
+            raise config.error("run", f"bash can't read {script}. Save it with LF and no BOM.")
     # What a setup command makes, such as a cloned script, can't be looked for here.
     key, command = ("setup", config.setup) if config.setup else ("run", config.run)
     if (script := script_of(command)) and not any(map(Path(script).is_relative_to, config.data)):

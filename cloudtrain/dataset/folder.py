@@ -10,7 +10,7 @@ from pathlib import Path
 from cloudtrain.dataset.model import BadInputError
 from cloudtrain.dataset.split import side_of
 from cloudtrain.errors import UsageError
-from cloudtrain.transfer.ignore import is_clutter
+from cloudtrain.transfer.clutter import is_clutter
 from cloudtrain.transfer.walk import walk
 
 MOST_FILES = 2_000_000

@@ -7,7 +7,7 @@ from pathlib import Path
 from cloudtrain.detection import textformat
 from cloudtrain.detection.textformat import Field
 from cloudtrain.errors import UsageError
-from cloudtrain.transfer.ignore import is_clutter
+from cloudtrain.transfer.clutter import is_clutter
 from cloudtrain.transfer.walk import walk
 
 _NOT_THE_USERS = re.compile(

@@ -12,7 +12,8 @@ from functools import cached_property
 from pathlib import Path
 
 from cloudtrain.console import names_text
-from cloudtrain.transfer.ignore import IGNORE_FILE, Upload, is_clutter
+from cloudtrain.transfer.clutter import is_clutter
+from cloudtrain.transfer.ignore import IGNORE_FILE, Upload
 from cloudtrain.transfer.walk import walk
 
 PLACEHOLDER = "PATH_TO_BE_CONFIGURED"
@@ -177,5 +178,7 @@ def _as_sets(names: Iterable[str]) -> list[str]:
 
 def _only(found: list[str]) -> str:
     if len(found) > 1:
-        raise PathError(f"could be any of {names_text(found)}. Write the one that you mean.")
+        raise PathError(
+            f"could be any of {names_text(sorted(found))}. Write the one that you mean."
+        )
     return found[0]

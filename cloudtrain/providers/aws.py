@@ -52,14 +52,14 @@ class AwsProvider(Provider):
     def bill(self) -> str:
         idle = duration_text(int(self.machine.cloud["idle"]))
         return (
-            f"On AWS, {self.label} bills until it has been idle for {idle} and stops itself. "
-            "Its disk and bucket bill until `cloudtrain down`."
+            f"While it runs, {self.label} bills; it stops itself after {idle} of idleness. "
+            "Its disk and bucket bill until `cloudtrain down` has finished."
         )
 
     @aws_errors.explained()
-    def acquire(self, config: "Config", *, yes: bool, upload_size: int) -> bool:
+    def acquire(self, config: "Config", *, yes: bool, data_size: int) -> bool:
         if "instance" not in self.machine.cloud:
-            self._rent(config, yes, upload_size)
+            self._rent(config, yes, data_size)
         elif (phase := self._look()[0]) == "gone":
             raise CloudtrainError(f"AWS no longer has {self.label}. {_STATES[phase][1]}")
         elif phase == "stopped":
@@ -70,13 +70,13 @@ class AwsProvider(Provider):
         return True
 
     @aws_errors.explained()
-    def preview(self, config: "Config", *, upload_size: int) -> list[str] | None:
+    def preview(self, config: "Config", *, data_size: int) -> list[str] | None:
         from cloudtrain.infra.offers import find_offers
 
         if "instance" in self.machine.cloud:
             running = self._look()[0] == "running"
             return None if running else [f"Starting {self.label}, and installing what it lacks"]
-        offers = find_offers(config, upload_size)
+        offers = find_offers(config, data_size)
         image, target = offers[0].image, offers[0].target
         bare = target and image.kind != "deep-learning"
         return [
@@ -158,14 +158,14 @@ class AwsProvider(Provider):
         with self.console.working(f"Removing {self.label}, its disk and its bucket"):
             self._deployment().destroy()
 
-    def _rent(self, config: "Config", yes: bool, upload_size: int) -> None:
+    def _rent(self, config: "Config", yes: bool, data_size: int) -> None:
         from cloudtrain.infra import offers
 
         offers.wanted_types(config)
         first = Cloud(offers.regions(config)[0])
         with self.console.working("Asking AWS what it offers", announce=False):
             account = first.sts.get_caller_identity()["Account"]
-            found = offers.find_offers(config, upload_size)
+            found = offers.find_offers(config, data_size)
             self._client_range(first)
         if self.machine.cloud:
             # An `up` was cut short; what it made is taken over.

@@ -44,11 +44,11 @@ class Provider(ABC):
     @abstractmethod
     def connect(self) -> "Host": ...
 
-    def acquire(self, config: "Config", *, yes: bool, upload_size: int) -> bool:
+    def acquire(self, config: "Config", *, yes: bool, data_size: int) -> bool:
         """Make the machine exist and run. Returns whether that took any change."""
         return False
 
-    def preview(self, config: "Config", *, upload_size: int) -> list[str] | None:
+    def preview(self, config: "Config", *, data_size: int) -> list[str] | None:
         """What `up` would do, if there is no running machine to look at."""
         return None
 

@@ -41,6 +41,7 @@ class SshProvider(Provider):
                     )
             self.machine.settings["host"] = settings["host"]
         super().adopt(settings)
+        self.__dict__.pop("_dialer", None)
 
     def release(self, host: Host | None) -> None:
         super().release(host)

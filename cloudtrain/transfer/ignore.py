@@ -1,38 +1,25 @@
 """Which files of a project folder are no part of its upload."""
 
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
+import gitmatch
 
 from cloudtrain.errors import UsageError
+from cloudtrain.transfer.clutter import is_clutter, name_of
 from cloudtrain.transfer.walk import Listing, walk
 
 IGNORE_FILE = ".cloudtrainignore"
 MOST_FILES = 1_000_000
 _MOST_RULE_BYTES = 256 << 10
 
-_CLUTTER = frozenset(
-    {".git", ".hg", ".svn", ".cloudtrain", ".DS_Store", ".cache", ".ipynb_checkpoints", ".tox"}
-    | {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules"}
-)
 _SECRET_NAME = re.compile(
     r"\.env(\..*|rc)?|\.ssh|\.aws|\.netrc|\.git-credentials|id_(rsa|dsa|ecdsa|ed25519)|.*\.ppk"
 )
 _KEY_TEXT = re.compile(rb"^-----BEGIN [A-Z ]*PRIVATE KEY|\"private_key\": *\"-----BEGIN", re.M)
-_KEY_SUFFIXES = ("", ".pem", ".key", ".txt", ".json", ".bak", ".old", ".priv")
+_KEY_NAME = re.compile(r"\.?[^.]+|id_.*|.*\.(pem|key|txt|json|bak|old|priv)", re.I)
 _KEY_SIZES = range(100, 16_384)
-
-
-def is_clutter(root: Path, path: str) -> bool:
-    """Version control, caches and environments: what tools make again."""
-    if _name(path) in _CLUTTER:
-        return True
-    return path.endswith("/") and any(
-        os.path.exists(f"{root}/{path}{marker}") for marker in ("pyvenv.cfg", "conda-meta")
-    )
 
 
 class Upload:
@@ -54,27 +41,29 @@ class Upload:
 
     def is_private_key(self, path: str, size: int) -> bool:
         # A key can have any name, so small files of the likely kinds are opened.
-        name = _name(path)
-        if size not in _KEY_SIZES or path.endswith("/") or self._verdict(path) is False:
+        if size not in _KEY_SIZES or not _KEY_NAME.fullmatch(name_of(path)):
             return False
-        if os.path.splitext(name)[1].lower() not in _KEY_SUFFIXES and not name.startswith("id_"):
+        if path.endswith("/") or self._verdict(path) is False:
             return False
         with open(f"{self._root}/{path}", "rb") as file:
             return _KEY_TEXT.search(file.read()) is not None
 
     def _verdict(self, path: str) -> bool | None:
-        return self._rules.check_file(path).include if self._rules else None
+        """True if the rules leave it out, False if they ask for it by its very name."""
+        for rule in self._rules:
+            if rule.match(path.rstrip("/"), path.endswith("/")):
+                if not rule.negative:
+                    return True
+                # `!src/` or `!*.json` must not let a secret through.
+                return False if name_of(rule.pattern.lstrip("!")) == name_of(path) else None
+        return None
 
     def _skips(self, path: str) -> bool:
         if path.rstrip("/") in self._never:
             return True
         if (verdict := self._verdict(path)) is not None:
             return verdict
-        return is_clutter(self._root, path) or _SECRET_NAME.fullmatch(_name(path)) is not None
-
-
-def _name(path: str) -> str:
-    return path.rstrip("/").rpartition("/")[2]
+        return is_clutter(self._root, path) or _SECRET_NAME.fullmatch(name_of(path)) is not None
 
 
 def _as_meant(line: str) -> str:
@@ -83,14 +72,14 @@ def _as_meant(line: str) -> str:
     return re.sub(r"^(!?)\./", r"\1/", line)
 
 
-def _read_rules(file: Path) -> GitIgnoreSpec | None:
+def _read_rules(file: Path) -> list[gitmatch.Pattern[str]]:
+    """The last first, since it decides."""
     if not file.is_file():
-        return None
+        return []
     if file.stat().st_size > _MOST_RULE_BYTES:
         raise UsageError(f"{file} is larger than {_MOST_RULE_BYTES >> 10} KB. Use patterns in it.")
     try:
-        return GitIgnoreSpec.from_lines(map(_as_meant, file.read_text("utf-8-sig").splitlines()))
+        lines = file.read_text("utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
         raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
-    except ValueError as error:
-        raise UsageError(f"{file}: {error}. Write it as in a .gitignore file.") from error
+    return gitmatch.compile(map(_as_meant, lines)).patterns[::-1]

@@ -41,7 +41,10 @@ class Index:
             content = _hash_file(f"{root}/{path}", status.st_size)
             if settled:
                 self.remember(path, status, content)
-        executable = bool(status.st_mode & stat.S_IXUSR)
+        # Windows has no such bit.
+        executable = (
+            path.endswith(".sh") if os.name == "nt" else bool(status.st_mode & stat.S_IXUSR)
+        )
         return Entry(status.st_size, status.st_mtime_ns, executable, content)
 
     def remember(self, path: str, status: os.stat_result, content: bytes) -> None:

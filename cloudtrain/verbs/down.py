@@ -9,6 +9,7 @@ from cloudtrain.link import Link
 from cloudtrain.results import Fetched
 from cloudtrain.runs import STOP_SECONDS
 from cloudtrain.verbs.fetch import Origin, fetch, from_backup, from_machine
+from cloudtrain.verbs.status import status
 
 
 def down(link: Link, *, yes: bool, newest: bool, discard: bool) -> Fetched:
@@ -42,11 +43,9 @@ def down(link: Link, *, yes: bool, newest: bool, discard: bool) -> Fetched:
 
 
 def _rescue(link: Link, scope: Scope, yes: bool) -> Fetched | None:
-    provider, run = link.provider, None
-    state = provider.condition().state
-    if state == "ready":
-        with contextlib.suppress(UnreachableError):
-            run = link.agent.latest_run()
+    provider, now = link.provider, status(link)
+    # If the machine does not answer, the last that we know of the job must do.
+    run, state = now.run, provider.condition().state
     if run and run.state == "running":
         link.console.confirm(
             "The job is still running. Stop it, and give the machine back?", yes=yes

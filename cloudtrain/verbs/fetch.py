@@ -49,13 +49,16 @@ def fetch(link: Link, origin: Origin, scope: Scope, *, every_file: bool = False)
     if link.provider.in_place:
         return result
 
-    top = record.outputs + "/"
+    top, aside, edited = record.outputs + "/", f"{outputs.SET_ASIDE}/{outputs.new_id()}", []
     for round_left in reversed(range(_ROUNDS)):
         with console.working("Comparing files", announce=False):
             harvest = origin.harvest(scope)
             strays = [path for path in harvest.origins.values() if not path.startswith(top)]
             harvest = _as_it_lands(link, harvest, announce=round_left == _ROUNDS - 1)
             tree = local_tree(link.state)
+            if every_file and (edited := _edited_here(tree, harvest)):
+                # The machine's version is about to be destroyed, and we no longer have it.
+                harvest = harvest.renamed({path: f"{top}{aside}/{path}" for path in edited})
             files = _missing(tree, harvest)
         if not files:
             break
@@ -83,6 +86,11 @@ def fetch(link: Link, origin: Origin, scope: Scope, *, every_file: bool = False)
         console.say(
             f"Your own version of {names_text(result.set_aside)} is now under "
             f"{top}{outputs.SET_ASIDE}."
+        )
+    if edited:
+        console.say(
+            f"You changed {names_text(edited)} here after the last fetch. Yours is left in place; "
+            f"the machine's is under {top}{aside}."
         )
     if strays:
         console.say(
@@ -118,14 +126,20 @@ def _as_it_lands(link: Link, harvest: Harvest, *, announce: bool) -> Harvest:
     if renames and announce:
         told = [f"{old} is {new}" for old, new in renames.items()]
         link.console.say(f"This disk can't hold some names, so here {names_text(told)}.")
-    return harvest.renamed(renames)
+    harvest = harvest.renamed(renames)
+    for path in harvest.files:
+        check_path(path)
+        if not path.startswith(top):
+            raise CloudtrainError(f"The machine offered {path}, outside outputs; nothing is taken.")
+    return harvest
+
+
+def _edited_here(tree: Tree, harvest: Harvest) -> list[str]:
+    ours, synced = tree.look_up(harvest.files), tree.index.synced
+    return [p for p in ours if ours[p].content != harvest.files[p].content == synced.get(p)]
 
 
 def _missing(tree: Tree, harvest: Harvest) -> Manifest:
-    for path in harvest.files:
-        check_path(path)
-        if not path.startswith(tree.outputs + "/"):
-            raise CloudtrainError(f"The machine offered {path}, outside outputs; nothing is taken.")
     ours = tree.look_up(harvest.files)
     same: Contents = {
         p: e.content for p, e in ours.items() if e.content == harvest.files[p].content

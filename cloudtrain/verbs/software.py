@@ -114,6 +114,7 @@ class Software:
         # Last, since any install may have replaced a part of the framework.
         if check:
             gpu.check(link.site, link.command("execute"), stack, gpu=bool(self.gpus.target))
+        link.machine.has_gpu = bool(self.gpus.target)
         self._mark(wanted)
         return True
 

@@ -13,6 +13,7 @@ from cloudtrain.errors import CloudtrainError, UsageError
 from cloudtrain.lineage import Lineage
 from cloudtrain.link import Link
 from cloudtrain.local_files import lineage_file, local_checkpoints, set_outputs_aside
+from cloudtrain.recipes import gpu
 from cloudtrain.runs import Run
 from cloudtrain.verbs.fetch import follow_lineage
 from cloudtrain.verbs.software import Software, fingerprint
@@ -39,6 +40,9 @@ def plan_job(root: Path, config: Config, args: Sequence[str]) -> Planned:
 
 def bring_up_to_date(link: Link, config: Config, there: Situation) -> None:
     if there.has_environment and link.machine.prepared == fingerprint(link.state.root, config):
+        if link.machine.has_gpu:
+            link.agent.configure(config.env, None)
+            gpu.check_still_there(link.host, link.command("execute"))
         upload_project(link, config)
     else:
         # On a borrowed local host no job will run, so nothing needs the framework's check.

@@ -4,6 +4,7 @@ from cloudtrain.config import Config
 from cloudtrain.link import Link
 from cloudtrain.local_files import local_tree, project_files
 from cloudtrain.recipes import agent as agent_recipe
+from cloudtrain.recipes.data import download_size
 from cloudtrain.results import Up
 from cloudtrain.transfer.manifest import total_size
 from cloudtrain.verbs.software import Software
@@ -12,7 +13,7 @@ from cloudtrain.verbs.train import plan_job
 
 def up(link: Link, config: Config, *, yes: bool) -> Up:
     state, machine, software = link.state, link.machine, Software(link, config)
-    changed = link.provider.acquire(config, yes=yes, upload_size=_check_here(software))
+    changed = link.provider.acquire(config, yes=yes, data_size=_check_here(software))
     # A pin that can't work on this GPU is refused before anything is installed.
     software.stack  # noqa: B018
     changed |= software.install_driver(yes=yes)
@@ -31,7 +32,7 @@ def up(link: Link, config: Config, *, yes: bool) -> Up:
 def plan(link: Link, config: Config) -> list[str]:
     """What `up` would do. It only looks."""
     software, provider = Software(link, config), link.provider
-    if (lines := provider.preview(config, upload_size=_check_here(software))) is not None:
+    if (lines := provider.preview(config, data_size=_check_here(software))) is not None:
         extras = [f"Getting {order.place}" for order in software.orders]
         extras += [f"Installing {config.requirements}"] if config.requirements else []
         return [*lines, *extras, *(["Running the setup command"] if config.setup else [])]
@@ -48,11 +49,12 @@ def plan(link: Link, config: Config) -> list[str]:
 
 
 def _check_here(software: Software) -> int:
-    """Find every mistake that needs no machine. Returns the upload's size, where that counts."""
+    """Find every mistake that needs no machine. For renting, returns the size of what it gets."""
     link, config = software.link, software.config
     with link.console.working("Reading the project", announce=False):
         plan_job(link.state.root, config, ())
         software.orders  # noqa: B018
         if link.provider.rents:
-            return total_size(project_files(local_tree(link.state), config))
+            files = project_files(local_tree(link.state), config)
+            return total_size(files) + download_size(software.orders)
     return 0

@@ -1,9 +1,11 @@
 """The bucket for backups. S3 makes new buckets private and encrypted."""
 
+from functools import partial
 from typing import Any
 
 from cloudtrain.aws_errors import tolerating
 from cloudtrain.infra.cloud import Cloud
+from cloudtrain.infra.resources.patience import patiently
 from cloudtrain.transfer.bucket import delete_keys, list_keys
 
 
@@ -11,7 +13,8 @@ def create(cloud: Cloud, inputs: dict[str, str]) -> dict[str, str]:
     place: Any = {"CreateBucketConfiguration": {"LocationConstraint": cloud.region}}
     with tolerating("BucketAlreadyOwnedByYou"):
         cloud.s3.create_bucket(Bucket=cloud.name, **({} if cloud.region == "us-east-1" else place))
-    cloud.s3.put_bucket_tagging(Bucket=cloud.name, Tagging={"TagSet": cloud.tags})
+    tag = partial(cloud.s3.put_bucket_tagging, Bucket=cloud.name, Tagging={"TagSet": cloud.tags})
+    patiently(tag, "NoSuchBucket")
     return {}
 
 

@@ -1,9 +1,11 @@
 """The machine's role and instance profile, which can reach its own bucket and nothing else."""
 
 import json
+from functools import partial
 
 from cloudtrain.aws_errors import tolerating
 from cloudtrain.infra.cloud import Cloud
+from cloudtrain.infra.resources.patience import patiently
 
 _POLICY = "own-bucket"
 
@@ -18,12 +20,14 @@ def create(cloud: Cloud, inputs: dict[str, str]) -> dict[str, str]:
     )
     with tolerating("EntityAlreadyExists"):
         iam.create_role(RoleName=name, AssumeRolePolicyDocument=trust, Tags=cloud.tags)
-    iam.put_role_policy(RoleName=name, PolicyName=_POLICY, PolicyDocument=access)
+    allow = partial(iam.put_role_policy, RoleName=name, PolicyName=_POLICY, PolicyDocument=access)
+    patiently(allow, "NoSuchEntity")
     with tolerating("EntityAlreadyExists"):
         iam.create_instance_profile(InstanceProfileName=name, Tags=cloud.tags)
     # A profile holds one role, so this error means that it has ours.
     with tolerating("LimitExceeded"):
-        iam.add_role_to_instance_profile(InstanceProfileName=name, RoleName=name)
+        add = partial(iam.add_role_to_instance_profile, InstanceProfileName=name, RoleName=name)
+        patiently(add, "NoSuchEntity")
     return {}
 
 
@@ -36,7 +40,7 @@ def delete(cloud: Cloud) -> None:
     with tolerating("NoSuchEntity"):
         iam.delete_role_policy(RoleName=name, PolicyName=_POLICY)
     with tolerating("NoSuchEntity"):
-        iam.delete_role(RoleName=name)
+        patiently(partial(iam.delete_role, RoleName=name), "DeleteConflict")
 
 
 def _policy(**statement: object) -> str:

@@ -1,4 +1,7 @@
-"""Run by any Python: a convolution on each GPU through the NVIDIA driver alone."""
+"""Run by any Python: a convolution on each GPU through the NVIDIA driver alone.
+
+With the argument `present`, only that there is one.
+"""
 
 import ctypes
 import sys
@@ -69,5 +72,5 @@ if __name__ == "__main__":
     call("cuDeviceGetCount", byref(count))
     if not count.value:
         sys.exit("The driver shows no GPU; check CUDA_VISIBLE_DEVICES.")
-    for number in range(count.value):
+    for number in range(0 if sys.argv[1] == "present" else count.value):
         check(number)

@@ -9,9 +9,6 @@ cat >"$draft/agent.zip"
 rm "$draft/agent.zip"
 "$1" pip install --quiet --python "$2" --target "$draft/lib" -r "$draft/lib/requirements.txt"
 ln -s "$2" "$draft/python"
-if [ -d "$3" ]; then
-  # Another project was quicker, or the Python that it used is gone.
-  [ -x "$3/python" ] || { rm -rf "$3" && mv -T "$draft" "$3"; }
-else
-  mv -T "$draft" "$3" || [ -x "$3/python" ]
-fi
+# Another project may have been quicker.
+works() { "$1/python" -I -S "$1/lib" serve / / outputs "" </dev/null &>/dev/null; }
+works "$3" || { rm -rf "$3" && mv -T "$draft" "$3"; } || works "$3"

@@ -4,6 +4,13 @@ exec 2>/dev/null </dev/null
 say() { printf '%s %s\0' "$1" "$2"; }
 within() { if type timeout >/dev/null; then timeout -k 1 "$@"; else "${@:2}"; fi; }
 variables() { for name in $(compgen -e); do printf '%s=%s\0' "$name" "${!name}"; done; }
+login_variables() {
+  case $SHELL in */zsh | */fish) shell=$SHELL ;; *) shell=bash ;; esac
+  # TMUX keeps a profile from starting tmux.
+  export TMUX=none CLOUDTRAIN_DUMP="$(declare -f variables); variables; printf '\\0'"
+  within 20 "$shell" -l -i -c 'exec bash --norc -c "$CLOUDTRAIN_DUMP" >&9' 9>&1 >/dev/null
+  printf '\0'
+}
 
 case $1 in
   /*) root=$1 ;;
@@ -23,8 +30,8 @@ if [ "$2" = yes ]; then
   # It ends with a mark, since a daemon that the profile starts would keep the pipe open.
   while IFS= read -r -d '' line && [ -n "$line" ]; do
     name=${line%%=*}
-    [ "${!name-}" = "${line#*=}" ] || { say login "$line"; export -- "$line"; }
-  done < <(within 20 bash -lic "$(declare -f variables); { variables; printf '\0'; } >&9" 9>&1 >/dev/null; printf '\0')
+    [ "${!name-}" = "${line#*=}" ] || [ "$name" = TMUX ] || { say login "$line"; export -- "$line"; }
+  done < <(login_variables)
 fi
 for name in $(compgen -e); do
   case $name in PIP_* | UV_* | SSL_CERT_* | *_CA_BUNDLE) say variable "$name=${!name}" ;; esac

@@ -4,7 +4,10 @@
 #include <string.h>
 
 int cuInit(int flags) { return 0; }
-int cuDeviceGetCount(int *count) { *count = 1; return 0; }
+int cuDeviceGetCount(int *count) { 
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    *count = !visible || *visible == '0';
+    return 0; }
 int cuDeviceGet(int *device, int number) { *device = number; return 0; }
 int cuCtxCreate_v2(void **context, int flags, int device) { return 0; }
 int cuCtxDestroy_v2(void *context) { return 0; }

@@ -1,0 +1,77 @@
+"""A project folder's config, record and lock, and the link to its machine."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cloudtrain.console import Console
+from cloudtrain.errors import CloudtrainError, UsageError, explained
+from cloudtrain.state import CONFIG_FILE, MachineRecord, State, has_id
+
+if TYPE_CHECKING:
+    from cloudtrain.config import Config
+    from cloudtrain.link import Link
+
+
+def find_root(start: Path) -> Path:
+    for folder in (start, *start.parents) if start.exists() else ():
+        if (folder / CONFIG_FILE).is_file() or has_id(folder):
+            return folder
+    if (start / "cloudtrain.yml").exists():
+        raise UsageError(f"Rename {start / 'cloudtrain.yml'} to {CONFIG_FILE}.")
+    raise UsageError(f"There is no {CONFIG_FILE} in or above {start}. Run `cloudtrain init`.")
+
+
+class Workspace:
+    def __init__(self, root: Path, console: Console) -> None:
+        self._root = root
+        self._console = console
+
+    @explained()
+    def config(self) -> "Config":
+        from cloudtrain.config import load_config
+
+        if not (self._root / CONFIG_FILE).is_file():
+            raise UsageError(f"{self._root / CONFIG_FILE} is missing. Run `cloudtrain init`.")
+        return load_config(self._root / CONFIG_FILE)
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[State]:
+        with explained():
+            state = State(self._root)
+            with state.locked():
+                yield state
+
+    def link(self, state: State, config: "Config | None" = None, *, new: bool = False) -> "Link":
+        """With `new`, to the machine that the config describes if the project has none."""
+        from cloudtrain.link import Link
+
+        machine, settings = state.record.machine, config.machine.model_dump() if config else {}
+        if machine is None and config and new:
+            name = state.name_machine(config.name or self._root.name)
+            machine = MachineRecord(config.machine.provider, name, settings)
+        if machine is None:
+            raise CloudtrainError("The project has no machine. Run `cloudtrain up` first.")
+        link = Link(machine, state, self._console)
+        if config:
+            link.provider.adopt(settings)
+            machine.mirrors = config.mirrors.model_dump(exclude_none=True)
+            state.record.outputs, state.record.checkpoints = config.outputs, config.checkpoints
+        return link
+
+    @contextlib.contextmanager
+    def anywhere(self) -> Iterator[tuple["Link", "Config"]]:
+        """The project's machine or, if it has none, this computer for the time being."""
+        from cloudtrain.config import Machine
+
+        config = self.config()
+        with self.changing() as state:
+            if state.record.machine is None:
+                # The setup command was written for a machine that is given back afterwards.
+                keys = {"name": "borrowed", "machine": Machine(gpu="none"), "setup": None}
+                if config.machine.provider != "local" and (config.python or "")[:1] in ("/", "~"):
+                    keys["python"] = None
+                config = config.model_copy(update=keys)
+            with self.link(state, config, new=True) as link:
+                yield link, config
