@@ -39,4 +39,9 @@ def pip(stack):
 
 print("| Stack | cloudtrain | pip | Speed-up |\n|---|---|---|---|")
 for name in ("tensorflow", "object-detection"):
-    paired(f"`{name}`", lambda name=name: up(name), lambda name=name: pip(name), 3)
+    paired(
+        f"`{name}`",
+        lambda name=name: up(name),
+        lambda name=name: pip(name),
+        int(sys.argv[1]) if sys.argv[1:] else 3,
+    )

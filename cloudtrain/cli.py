@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from cloudtrain import __version__, reports
+from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.runs import STOP_SECONDS, Run
 
@@ -34,7 +35,6 @@ Extra = Annotated[
 
 
 def _project(json: bool = False) -> "Project":
-    from cloudtrain.console import Console
     from cloudtrain.project import Project
 
     return Project(".", Console(log_to=sys.stderr if json else None))
@@ -226,5 +226,5 @@ def main() -> None:
     except CloudtrainError as error:
         if os.environ.get("CLOUDTRAIN_DEBUG"):
             raise
-        print(f"Error: {error}", file=sys.stderr)
+        Console().say(f"Error: {error}")
         sys.exit(error.exit_code)

@@ -3,7 +3,9 @@
 import codecs
 import contextlib
 import getpass
+import shutil
 import sys
+import textwrap
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -41,6 +43,14 @@ def duration_text(seconds: float) -> str:
     return f"{minutes} min" if minutes else f"{max(0, int(seconds))} s"
 
 
+def _wrapped(text: str) -> str:
+    """Broken between words, so that a path stays in one piece."""
+    lines = textwrap.TextWrapper(
+        shutil.get_terminal_size().columns, break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(map(lines.fill, text.split("\n")))
+
+
 class Console:
     def __init__(self, *, quiet: bool = False, log_to: TextIO | None = None) -> None:
         self._quiet = quiet
@@ -56,7 +66,7 @@ class Console:
     def say(self, text: str) -> None:
         if not self._quiet:
             with self._paused():
-                print(text, file=sys.stderr, flush=True)
+                print(_wrapped(text) if sys.stderr.isatty() else text, file=sys.stderr, flush=True)
 
     def log(self, data: bytes) -> None:
         """Pass on a command's output, in parts that may end inside a character."""
@@ -76,7 +86,7 @@ class Console:
         if not self.interactive:
             raise UsageError(f"{question} There is no terminal to answer in: add --yes to agree.")
         with self._paused():
-            print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+            print(_wrapped(f"{question} [y/N]"), end=" ", file=sys.stderr, flush=True)
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise CloudtrainError("Cancelled; nothing was changed.")
 

@@ -30,6 +30,7 @@ class Harvest:
     older: list[str] = field(default_factory=list)
     leftovers: list[str] = field(default_factory=list)
     broken: list[str] = field(default_factory=list)  # by their path on the machine
+    busy: list[str] = field(default_factory=list)  # left out, since they are being written
     lineage: Lineage = field(default_factory=Lineage)
 
     def unwanted(self, scope: Scope) -> set[str]:

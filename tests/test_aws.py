@@ -202,8 +202,8 @@ def test_an_instance_deleted_in_the_console_leaves_its_last_checkpoint(on_aws, r
 
 
 def test_an_idle_machine_stops_itself_but_a_busy_one_does_not(on_aws, rig):
-    on_aws.configure(limits={"idle": "5s"}, run="sleep 12; python trainer.py")
-    assert "after 5 s of idleness" in on_aws("run", "--yes", "--detach").err
+    on_aws.configure(limits={"idle": "10s"}, run="sleep 16; python trainer.py")
+    assert "after 10 s of idleness" in on_aws("run", "--yes", "--detach").err
     wait_for(lambda: instance(rig).state == "stopped", "the machine to stop", 120)
     assert on_aws.json("status")["run"]["state"] == "succeeded"
     assert "cloudtrain up" in on_aws("train", "--resume", code=1).err
@@ -280,3 +280,18 @@ def test_run_ends_properly_if_the_machine_stopped_while_the_laptop_slept(on_aws,
     process.send_signal(signal.SIGCONT)
     assert process.wait(300) == 0, process.log.read_text()
     assert on_aws.steps() == [1, 2, 3] and rig.leftovers() == []
+
+
+@pytest.mark.parametrize("stopped", [True, False])
+def test_the_backup_keeps_a_checkpoint_that_the_job_is_rewriting(on_aws, rig, stopped):
+    job = "cp weights.bin outputs/last.keras; until [ -e ~/go ]; do sleep 0.1; done"
+    on_aws.configure(run=f"{job}; echo half > outputs/last.keras; exit 1")("up", "--yes")
+    on_aws("train", "--detach")
+    wait_for(lambda: "bucket" in on_aws("checkpoints").out, "a backup", 120)
+    (instance(rig).home / "go").touch()
+    stop_after_final_backup(rig) if stopped else on_aws.wait_for_end()
+    on_aws("down")
+    assert (on_aws.outputs / "last.keras").read_bytes() == (
+        on_aws.folder / "weights.bin"
+    ).read_bytes()
+    assert (on_aws.outputs / "_cloudtrain/broken/last.keras").read_text() == "half\n"

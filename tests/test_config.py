@@ -46,6 +46,8 @@ def load(tmp_path, content):
         ("run: x\ndata:\n  d: ftp://box/file\n", 3, "https://"),
         ("run: x\ndata:\n  outputs/d: /mnt\n", 2, "overlaps"),
         ("run: x\nmirrors:\n  pip: https://a\n", 3, "Choose from: pypi"),
+        ("name: a\nrun\uff1a x\n", 2, "plain colon"),
+        ("run: x\nenv:\n\u00a0\u00a0A: 1\n", 3, "plain spaces"),
         ("run: x\nrun: y\n", 2, "also set on line 1"),
         ("run: x\nenv:\n\tA: 1\n", 3, "not tabs"),
         ("run: x\nenv:\n  MY-NAME: 1\n", 3, "letters, digits"),
@@ -90,6 +92,13 @@ CLEAN = (
 )
 def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, content):
     assert load(tmp_path, content).model_dump() == load(tmp_path, CLEAN).model_dump()
+
+
+def test_a_windows_path_in_a_command_is_the_projects_file(tmp_path):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/train.py").touch()
+    config = load(tmp_path, r"run: python .\src\train.py --pattern a\d")
+    assert config.run == r"python ./src/train.py --pattern a\d"
 
 
 def test_values_stay_as_typed(tmp_path):

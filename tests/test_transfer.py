@@ -257,3 +257,15 @@ def test_only_its_very_name_lets_a_secret_into_the_upload(on_ssh, host):
     on_ssh.write(".cloudtrainignore", "/*\n!/src/\n!*.json\n!src/wanted/.env\n")
     on_ssh("up")
     assert uploaded(host) == {"src/a.py", "src/wanted/.env"}
+
+
+def test_a_half_written_file_does_not_replace_its_whole_copy_but_a_log_is_fetched(on_ssh):
+    on_ssh.configure(run="echo whole > outputs/model.pkl")("up")
+    on_ssh("train")
+    on_ssh("fetch")
+    opened = "exec 3> outputs/model.pkl 4> outputs/train.log; printf ha >&3; echo line >&4"
+    on_ssh.configure(run=f"{opened}; echo holding; sleep 1000")("train", "--detach")
+    on_ssh.wait_for_log("holding")
+    assert "the job is writing it: outputs/model.pkl" in on_ssh("fetch").err
+    assert (on_ssh.outputs / "model.pkl").read_text() == "whole\n"
+    assert (on_ssh.outputs / "train.log").read_text() == "line\n"

@@ -65,20 +65,26 @@ class Backup:
         tree = place.tree("backup-index")
         harvest = gather(place, tree, EVERYTHING, writing=run.state == "running")
         changed = send(harvest.files, tree, bucket, origins=harvest.origins)
-        if changed and run.state != "running":
+        if (changed or harvest.busy) and run.state != "running":
             return False
         harvest = harvest.without(harvest.with_companions(changed))
         if bucket.latest:
-            _keep_last_good(harvest, run, bucket.latest)
+            _keep_last_good(harvest, run, bucket.latest, {*changed, *harvest.busy})
         bucket.commit(run, harvest)
         return not changed
 
 
-def _keep_last_good(harvest: Harvest, run: Run, before: Snapshot) -> None:
-    """A checkpoint that is being rewritten, or was cut short, must not displace its good copy."""
+def _keep_last_good(harvest: Harvest, run: Run, before: Snapshot, busy: set[str]) -> None:
+    """What is being rewritten, or was cut short, must not displace its good copy."""
+    if before.harvest.lineage != harvest.lineage:
+        return
+    old = before.harvest.files
+    harvest.files |= {
+        path: old[path] for path in before.harvest.with_companions(busy) if path in old
+    }
     good = before.harvest.newest
     damaged = not set(good).isdisjoint(harvest.broken)
     if damaged or (not harvest.newest and before.run.id == run.id):
-        harvest.files |= {path: before.harvest.files[path] for path in good}
+        harvest.files |= {path: old[path] for path in good}
         harvest.checkpoints += [c for c in before.harvest.checkpoints if list(c.files) == good]
         harvest.newest = good

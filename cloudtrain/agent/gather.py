@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cloudtrain import checkpoints, encoding, outputs
 from cloudtrain.agent.place import Place
+from cloudtrain.agent.unfinished import unfinished
 from cloudtrain.files import write_atomically
 from cloudtrain.harvest import Harvest, Scope
 from cloudtrain.lineage import Lineage
@@ -19,11 +20,11 @@ _TRIES = 3
 
 def gather(place: Place, tree: Tree, scope: Scope, *, writing: bool) -> Harvest:
     for _ in range(_TRIES):
-        harvest, unsteady = _gather_once(place, tree, scope, writing)
-        if unsteady.isdisjoint(harvest.newest):
+        harvest = _gather_once(place, tree, scope, writing)
+        if set(harvest.busy).isdisjoint(harvest.newest):
             break
     tree.index.save()
-    return harvest.without(unsteady)
+    return harvest.without(set(harvest.busy))
 
 
 def written_elsewhere(place: Place, tree: Tree) -> Manifest:
@@ -53,8 +54,7 @@ def _installed(place: Place) -> Contents:
     return encoding.unpack(file.read_bytes()) if file.exists() else {}
 
 
-def _gather_once(place: Place, tree: Tree, scope: Scope, writing: bool) -> tuple[Harvest, set[str]]:
-    """The harvest, and the files of checkpoints that changed between their check and their hash."""
+def _gather_once(place: Place, tree: Tree, scope: Scope, writing: bool) -> Harvest:
     top = place.outputs + "/"
     listing = walk(place.work, top, f"{top}{outputs.OWN}/{outputs.WITNESS}".__eq__)
     found = place.survey(writing=writing)
@@ -83,9 +83,13 @@ def _gather_once(place: Place, tree: Tree, scope: Scope, writing: bool) -> tuple
     described = strays | tree.describe({p: s for p, s in listing.items() if p not in unwanted})
     moved = {origin: path for path, origin in origins.items()}
     harvest.files = {moved.get(path, path): entry for path, entry in described.items()}
+    # A checkpoint must not change between its check and its hash.
     whole = {path for each in harvest.checkpoints for path in each.files} - unwanted
     unsteady = {path for path in whole if not _unchanged(place.work, path, listing)}
-    return harvest, harvest.with_companions(unsteady)
+    if writing:
+        unsteady |= {moved.get(path, path) for path in unfinished(place, described)}
+    harvest.busy = sorted(harvest.with_companions(unsteady))
+    return harvest
 
 
 def _unchanged(root: Path, path: str, listing: Listing) -> bool:

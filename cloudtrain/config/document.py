@@ -1,5 +1,6 @@
 """A YAML file as plain text values, with the line of each key."""
 
+import re
 from pathlib import Path
 
 import yaml
@@ -11,6 +12,8 @@ Key = tuple[str | int, ...]
 _LARGEST = 256 << 10
 _MOST_VALUES = 10_000
 _DEEPEST = 8
+# What a Chinese keyboard or a web page gives for `:` and a space.
+_LOOK_ALIKE = re.compile("^ *(\\w+\uff1a|(\\w+:)?(\u00a0|\u3000))".encode(), re.M)
 
 
 class Document:
@@ -21,8 +24,15 @@ class Document:
         self._lines: dict[Key, int] = {}
         if file.stat().st_size > _LARGEST:
             raise UsageError(f"{file} is larger than {_LARGEST >> 10} KB. Keep data out of it.")
+        content = file.read_bytes()
+        if match := _LOOK_ALIKE.search(content):
+            line = content.count(b"\n", 0, match.end()) + 1
+            raise UsageError(
+                f"{file}:{line}: a full-width colon or an unusual space stands by the key. "
+                "Type a plain colon and plain spaces."
+            )
         try:
-            root = yaml.compose(file.read_bytes(), Loader=yaml.BaseLoader)
+            root = yaml.compose(content, Loader=yaml.BaseLoader)
         except yaml.reader.ReaderError as error:
             raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
         except yaml.MarkedYAMLError as error:

@@ -1,6 +1,7 @@
 """Loading the config, with every check that needs no machine."""
 
 import contextlib
+import os
 import re
 import shlex
 from pathlib import Path
@@ -39,6 +40,8 @@ def load_config(file: Path) -> Config:
         raise UsageError("\n".join(_explain(document, error) for error in errors[:10])) from None
     config._document = document
     _check_machine(config, file.parent)
+    config.run = _with_slashes(config.run, file.parent)
+    config.setup = config.setup and _with_slashes(config.setup, file.parent)
     _check_files(config, file.parent)
     config.choose_stack(None)
     if config.checkpoints:
@@ -84,6 +87,16 @@ def _check_machine(config: Config, root: Path) -> None:
         raise config.error("machine.gpu", "with `none`, add a type: `instance_type: m6i.large`.")
 
 
+def _with_slashes(command: str, root: Path) -> str:
+    """bash would drop the backslashes of a Windows path to one of the project's files."""
+
+    def convert(word: re.Match[str]) -> str:
+        path = word[0].replace("\\", "/")
+        return path if os.path.exists(root / path) else word[0]
+
+    return re.sub(r"[\w.-]+(\\[\w.-]+)+", convert, command)
+
+
 def _check_files(config: Config, root: Path) -> None:
     def require(key: str, name: str) -> None:
         file = root / name
@@ -100,18 +113,22 @@ def _check_files(config: Config, root: Path) -> None:
                 raise config.error("data", f"{place} overlaps {other}. Give it a place of its own.")
     if config.requirements:
         require("requirements", config.requirements)
-    if (script := script_of(config.run)) and script.endswith(".sh") and (root / script).is_file():  # noqa: SIM102
-        if re.match(rb"\xef\xbb\xbf|.*\r\n", (root / script).read_bytes()):
-            raise config.error("run", f"bash can't read {script}. Save it with LF and no BOM.")
+    job = _script_of(config.run) or ""
+    if job.endswith(".sh") and (root / job).is_file() and _is_from_windows(root / job):
+        raise config.error("run", f"bash can't read {job}. Save it with LF and no BOM.")
     # What a setup command makes, such as a cloned script, can't be looked for here.
     key, command = ("setup", config.setup) if config.setup else ("run", config.run)
-    if (script := script_of(command)) and not any(map(Path(script).is_relative_to, config.data)):
+    if (script := _script_of(command)) and not any(map(Path(script).is_relative_to, config.data)):
         require(key, script)
         if Path(script).is_relative_to(config.outputs):
             raise config.error("outputs", f"it holds {script}. Name a folder for results alone.")
 
 
-def script_of(command: str) -> str | None:
+def _is_from_windows(script: Path) -> bool:
+    return re.match(rb"\xef\xbb\xbf|.*\r\n", script.read_bytes()) is not None
+
+
+def _script_of(command: str) -> str | None:
     """The project's file that a command starts with running, where that is plain to see."""
     with contextlib.suppress(ValueError, IndexError):
         words = shlex.split(command)

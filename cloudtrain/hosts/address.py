@@ -18,6 +18,10 @@ class Address:
     host: str  # a name, a number or an alias from the ssh config
     options: dict[str, str] = field(default_factory=dict)  # named as in an ssh config
 
+    def __str__(self) -> str:
+        user, port = self.options.get("user"), self.options.get("port")
+        return (f"{user}@" if user else "") + self.host + (f":{port}" if port else "")
+
 
 def parse_address(text: str) -> Address:
     """Reads `user@host:port` or a pasted ssh command. Raises ValueError."""

@@ -80,8 +80,9 @@ class Login:
             yield key
             if "publickey" not in self._methods:
                 break
-        for _ in range(0 if self._given else 3):
-            if not (self._takes_password() and (typed := self._ask(f"Password for {self._route}"))):
+        prompts = [f"Password for {self._route}", *["Wrong password; try again"] * 2]
+        for prompt in [] if self._given else prompts:
+            if not (self._takes_password() and (typed := self._ask(prompt))):
                 return
             yield typed
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from cloudtrain import state
 from cloudtrain.errors import UsageError
+from cloudtrain.hosts.address import parse_address
 from cloudtrain.hosts.base import Host
 from cloudtrain.hosts.dialer import Dialer
 from cloudtrain.hosts.ssh import SshHost
@@ -19,7 +20,7 @@ class SshProvider(Provider):
 
     @property
     def label(self) -> str:
-        return str(self.machine.settings["host"])
+        return str(parse_address(self.machine.settings["host"]))
 
     @property
     def base_folder(self) -> str:
@@ -52,5 +53,7 @@ class SshProvider(Provider):
 
     @cached_property
     def _dialer(self) -> Dialer:
-        route = find_route(self.label, self.machine.settings.get("identity_file"))
+        route = find_route(
+            self.machine.settings["host"], self.machine.settings.get("identity_file")
+        )
         return Dialer(route, state.home() / "known_hosts", self.console.ask_secret)

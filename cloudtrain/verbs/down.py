@@ -3,9 +3,12 @@
 import contextlib
 from dataclasses import replace
 
+from cloudtrain import checkpoints
 from cloudtrain.errors import CloudtrainError, UnreachableError, explained
-from cloudtrain.harvest import Scope
+from cloudtrain.harvest import ESSENTIALS, Scope
+from cloudtrain.lanes import Lanes
 from cloudtrain.link import Link
+from cloudtrain.local_files import local_checkpoints
 from cloudtrain.results import Fetched
 from cloudtrain.runs import STOP_SECONDS
 from cloudtrain.verbs.fetch import Origin, fetch, from_backup, from_machine
@@ -53,7 +56,10 @@ def _rescue(link: Link, scope: Scope, yes: bool) -> Fetched | None:
     try:
         with explained():
             origin = _origin(link, state)
-            return fetch(link, origin, scope, every_file=True) if origin else None
+            result = fetch(link, origin, scope, every_file=True) if origin else None
+            if origin and isinstance(origin.source, Lanes):
+                _salvage(link)
+            return result
     except CloudtrainError as error:
         kept = "Nothing was removed."
         if provider.rents:
@@ -87,3 +93,20 @@ def _stopped_job(link: Link) -> Origin:
     with link.console.working("Waiting for the job to save and end", announce=False):
         link.agent.stop(STOP_SECONDS)
     return from_machine(link)
+
+
+def _salvage(link: Link) -> None:
+    """The bucket may hold the good copy of a checkpoint that its trainer was cut off rewriting."""
+    if not (backup := from_backup(link)):
+        return
+    held, top = backup.harvest(ESSENTIALS), link.state.record.outputs + "/"
+    there = link.agent.situation().checkpoints
+    if {top + file for each in there if each.problem for file in each.files}.isdisjoint(
+        held.newest
+    ):
+        return
+    ours = checkpoints.newest(local_checkpoints(link.state))
+    step = next((each.step for each in held.checkpoints if list(each.files) == held.newest), None)
+    if ours is None or (step or 0) > (ours.step or 0):
+        only = replace(held.without(held.files.keys() - held.newest), origins={}, busy=[])
+        fetch(link, replace(backup, harvest=lambda scope: only, run=None), ESSENTIALS)

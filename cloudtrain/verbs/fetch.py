@@ -60,11 +60,12 @@ def fetch(link: Link, origin: Origin, scope: Scope, *, every_file: bool = False)
                 # The machine's version is about to be destroyed, and we no longer have it.
                 harvest = harvest.renamed({path: f"{top}{aside}/{path}" for path in edited})
             files = _missing(tree, harvest)
-        if not files:
+        pending = [*files, *(harvest.busy if every_file and origin.complete else ())]
+        if not pending:
             break
         if not round_left:
             raise CloudtrainError(
-                f"Could not fetch {names_text(list(files))}: it keeps changing. Stop what writes "
+                f"Could not fetch {names_text(pending)}: it keeps changing. Stop what writes "
                 "to it, here or on the machine, and try again."
             )
         if every_file:
@@ -78,10 +79,10 @@ def fetch(link: Link, origin: Origin, scope: Scope, *, every_file: bool = False)
         result.files += len(arrived)
         result.bytes += total_size(arrived)
         if not every_file and changed.isdisjoint(harvest.newest):
-            if changed:
-                console.say(f"Skipped, since the job is writing it: {names_text(sorted(changed))}.")
             break
 
+    if skipped := sorted({*harvest.busy, *(changed if files else ())}):
+        console.say(f"Skipped, since the job is writing it: {names_text(skipped)}.")
     if result.set_aside:
         console.say(
             f"Your own version of {names_text(result.set_aside)} is now under "

@@ -1,6 +1,6 @@
 """Train a small convolutional net on handwritten digits.
 
-Stop it at any step and resume: it ends with the same weights as an unbroken run.
+Stop it at any step and resume: on Keras 3, it ends with the same weights as an unbroken run.
 """
 
 import argparse
