@@ -199,3 +199,32 @@ def test_the_dataset_command_needs_no_project(client):
     assert "圆" in client("dataset", "photos").out
     assert client.json("dataset", "photos", "--validation", "0.5")["val"]["images"] > 2
     assert (client.folder / "data/label_map.pbtxt").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(2400)
+@pytest.mark.parametrize(
+    ("card", "stack", "libraries"),
+    [
+        ("Tesla K80,3.7", "tensorflow", "cudart.so.11.0 cublas.so.11 cusolver.so.11 cudnn.so.8"),
+        ("Tesla T4,7.5", "tensorflow", "cudart.so.12 cublas.so.12 cusolver.so.11 cudnn.so.9"),
+        ("Tesla T4,7.5", "tensorflow==1.15.5", "cudart.so.10.0 cublas.so.10.0 cudnn.so.7"),
+    ],
+)
+def test_a_gpus_packages_install_and_load_but_a_sham_gpu_fails_the_check(
+    client, new_host, card, stack, libraries
+):
+    host = new_host(lambda sandbox: sandbox.add_driver([f"{card},16384\n"]))
+    from_template(client).configure(stack=stack).use(host)
+    if "==1." in stack:
+        client.configure(requirements=None)
+    assert "TensorFlow sees no GPU" in client("up", code=1, timeout=2000).err
+
+    load = "import ctypes, sys; [ctypes.CDLL(f'lib{name}') for name in sys.argv[1:]]"
+    client("ssh", "--", "python", "-c", load, *libraries.split())
+    assert "/env/" in client.remote("echo $LD_LIBRARY_PATH")
+    if "==1." not in stack:
+        assert "/env/" in client.remote("which ptxas")
+        assert "Held-out accuracy" in client.remote(
+            "CUDA_VISIBLE_DEVICES= python train.py --steps 20"
+        )

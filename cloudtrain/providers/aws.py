@@ -100,12 +100,14 @@ class AwsProvider(Provider):
         # If our address can't be looked up, it may well be the one that was admitted.
         with contextlib.suppress(UnreachableError):
             firewall.admit(self._cloud, self._client_range(self._cloud))
-        route = Route(found.get("PublicIpAddress", ""), int(notes["port"]), boot.USER)
-        route.identity_files = [self.state.machine_folder / "key"]
-        route.identities_only, route.host_key, route.uses_given_password = (
-            True,
-            notes["host_key"],
-            False,
+        route = Route(
+            found.get("PublicIpAddress", ""),
+            int(notes["port"]),
+            boot.USER,
+            identity_files=[self.state.machine_folder / "key"],
+            identities_only=True,
+            host_key=notes["host_key"],
+            uses_given_password=False,
         )
         return SshHost(Dialer(route, state.home() / "known_hosts", self.console.ask_secret))
 
@@ -143,13 +145,16 @@ class AwsProvider(Provider):
                         f"AWS ended {self.label}: {reason}. Run `cloudtrain down`."
                     )
                 if found and found["State"]["Name"] == "stopped":
-                    self._cloud.ec2_once.start_instances(InstanceIds=[found["InstanceId"]])
+                    # The listing may lag behind our last request.
+                    with aws_errors.tolerating("IncorrectInstanceState"):
+                        self._cloud.ec2_once.start_instances(InstanceIds=[found["InstanceId"]])
                 if found and phase == "running" and (known := boot.introduction(self._cloud)):
                     self._note(type=found["InstanceType"], port=known[0], host_key=known[1])
                     break
             late = f"SSH does not get through to {self.label}. Check `machine.ssh_cidr`."
             for _ in attempts(_BOOT_SECONDS / 3, late):
-                with contextlib.suppress(UnreachableError):
+                # Early in a boot, sshd answers but refuses every login.
+                with contextlib.suppress(CloudtrainError):
                     self.connect().close()
                     break
 

@@ -47,7 +47,10 @@ def main(processor: str, version: str) -> None:
         )
     tf.compat.v1.enable_eager_execution()
     tf.config.set_soft_device_placement(False)
-    gpus = tf.config.experimental.list_physical_devices("GPU") if processor == "gpu" else []
+    try:
+        gpus = tf.config.experimental.list_physical_devices("GPU") if processor == "gpu" else []
+    except tf.errors.OpError as error:
+        sys.exit(f"TensorFlow sees no GPU. The driver fails it: {error}")
     if processor == "gpu" and not gpus:
         sys.exit(f"TensorFlow sees no GPU. {why_no_gpu()}")
     for gpu in gpus:
