@@ -64,7 +64,7 @@ def weighed(client, host, *arguments):
             total = 0
             for process in psutil.Process(host.sandbox.pid).children(True):
                 with contextlib.suppress(psutil.Error):
-                    if "/cloudtrain/agent/" in process.cmdline()[0]:
+                    if "/cloudtrain/agent/" in " ".join(process.cmdline()[:1]):
                         total += process.memory_full_info().pss
             peaks.append(total)
 

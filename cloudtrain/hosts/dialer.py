@@ -19,7 +19,7 @@ from cloudtrain.hosts.ssh_config import Route
 CONNECT_SECONDS = 15
 _PING_AFTER = 10
 _DEAD_AFTER = 45
-_WINDOW = 8 << 20
+_WINDOW = 4 << 20
 
 # Without a handler, paramiko prints a traceback for each failed connection.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())

@@ -88,7 +88,7 @@ class _SshProcess(Process):
     def _receive(self, timeout: float) -> bytes:
         self._channel.settimeout(timeout)
         try:
-            data = self._channel.recv(1 << 22)
+            data = self._channel.recv(1 << 18)
         except (EOFError, ConnectionError, paramiko.SSHException) as error:
             raise lost(self._host) from error
         if not data and not self._channel.get_transport().is_active():
