@@ -45,7 +45,7 @@ def _restore(config: Any, model: Any, data: Any, prefix: Path, step: Any) -> Any
     model_lib_v2._ensure_model_is_built(model, data, config.eval_config.batch_size == 1)
     optimizer.shadow_copy(model)
     restored = tf.train.Checkpoint(model=model, optimizer=optimizer).restore(str(prefix))
-    for weight, average in zip(optimizer._model_weights, optimizer._average_weights):  # noqa: B905
+    for weight, average in zip(optimizer._model_weights, optimizer._average_weights):
         weight.assign(average)
     return restored.expect_partial()
 
