@@ -23,6 +23,7 @@ NEWNS, NEWUSER, NEWPID = 0x20000, 0x10000000, 0x20000000
 RDONLY, REMOUNT, BIND, RECURSIVE, PRIVATE = 1, 32, 0x1000, 0x4000, 0x40000
 NOSUID_NODEV_NOEXEC = 2 | 4 | 8
 LOGIN_ID = 1000
+LOGIN_NAMESPACES = ["mnt", "user"]  # In this order: only root may change its mounts.
 GRACE_SECONDS = 2
 
 SYSTEM = ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64", "/opt", "/boot"]
@@ -130,6 +131,23 @@ def become_login():
     become(LOGIN_ID)
 
 
+def make_login_view():
+    """Make the login's namespaces once, and hold them open for every sshd and sudo to join.
+
+    Processes in two user namespaces could not read each other's entries in /proc.
+    """
+    Path("/run/login").mkdir()
+    with subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, preexec_fn=become_login) as first:
+        for kind in LOGIN_NAMESPACES:
+            held = os.open(f"/proc/{first.pid}/ns/{kind}", os.O_RDONLY)
+            Path("/run/login", kind).symlink_to(f"/proc/1/fd/{held}")
+
+
+def join_login_view():
+    for kind, handle in [(k, os.open(f"/run/login/{k}", os.O_RDONLY)) for k in LOGIN_NAMESPACES]:
+        check(libc.setns(handle, 0), f"setns {kind}")
+
+
 def reap():
     """Collect ended processes, and say whether any are left."""
     try:
@@ -173,7 +191,7 @@ class Init:
         self.listening = wanted
         if wanted and not self.sshd:
             command = self.settings["sshd"], "-D", "-e", "-f", "/etc/ssh/sshd_config"
-            self.sshd = self.spawn(*command, env={}, preexec_fn=become_login)
+            self.sshd = self.spawn(*command, env={}, preexec_fn=join_login_view)
         elif self.sshd and not wanted:
             self.sshd.kill()
             self.sshd.wait()
@@ -216,6 +234,7 @@ def main():
         sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     mount_everything(settings)
     os.chdir("/")
+    make_login_view()
     Init(settings).run()
 
 
