@@ -7,7 +7,9 @@ from moto.ec2 import utils
 from moto.ec2.models import ec2_backends, elastic_network_interfaces
 from moto.iam.models import iam_backends
 from moto.s3.models import s3_backends
+from moto.ssm.models import ssm_backends
 
+from tests.rig import regions
 from tests.rig.images import IMAGES, PublicAmi
 from tests.rig.network import loopback_address
 
@@ -26,12 +28,34 @@ def security_groups(ec2):
 
 
 class Account:
-    def __init__(self):
+    def __init__(self, region):
         self.id = str(10**11 + secrets.randbelow(9 * 10**11))
-        self.iam = iam_backends[self.id]["aws"]
-        self.s3 = s3_backends[self.id]["aws"]
+        self.partition = regions.partition(region)
+        self.iam = iam_backends[self.id][self.partition]
+        self.s3 = s3_backends[self.id][self.partition]
+        self.groups = {}  # (region, name): Auto Scaling group
+        self.has_autoscaling_role = False  # AWS makes it for the first group, and keeps it.
+        self.used_regions = frozenset([region])
         self._regions = {}
         self._defaults = set()
+
+    def arn(self, service, region, resource, owner=None):
+        owner = self.id if owner is None else owner
+        return f"arn:{self.partition}:{service}:{region}:{owner}:{resource}"
+
+    def group_arn(self, region, name, uuid="*"):
+        return self.arn(
+            "autoscaling", region, f"autoScalingGroup:{uuid}:autoScalingGroupName/{name}"
+        )
+
+    def template(self, region, params):
+        """The launch template that `params` names, if it exists."""
+        ec2 = self.ec2(region)
+        by_name = ec2.launch_template_name_to_ids.get(params.get("LaunchTemplateName"))
+        return ec2.launch_templates.get(params.get("LaunchTemplateId", by_name))
+
+    def parameter_tags(self, region, name):
+        return dict(ssm_backends[self.id][region]._resource_tags["Parameter"].get(name, {}))
 
     def ec2(self, region):
         if region not in self._regions:
@@ -62,6 +86,7 @@ class Account:
 
     def billable(self):
         found = [f"bucket {name}" for name in self.s3.buckets]
+        found += [f"group {name} in {region}" for region, name in self.groups]
         for region, ec2 in self._regions.items():
             found += [f"instance {i.id} ({i.state}) in {region}" for i in live_instances(ec2)]
             found += [f"volume {volume} in {region}" for volume in ec2.volumes]
@@ -78,9 +103,13 @@ class Account:
                 "subnet": [subnet.id for subnet in ec2.describe_subnets()],
                 "internet gateway": ec2.internet_gateways,
                 "key pair": ec2.key_pairs,
+                "launch template": ec2.launch_template_name_to_ids,
             }
             for kind, names in kinds.items():
                 found += [f"{kind} {n} in {region}" for n in names if n not in self._defaults]
+        for region, ssm in ssm_backends[self.id].items():
+            own = [n for n, versions in ssm._parameters.items() if versions and n[:5] != "/aws/"]
+            found += [f"parameter {name} in {region}" for name in own]
         return found
 
     def close(self):

@@ -58,6 +58,16 @@ class Call:
     caller: str | None = None  # "admin", "user" or an instance's id
     error: str | None = None  # the code that the caller got
 
+    @property
+    def changes(self):
+        """Whether this kind of call changes something. It may still have been refused."""
+        reads = self.action.startswith(("Describe", "Get", "Head", "List"))
+        return not reads and self.params.get("DryRun") != "true"
+
+    @property
+    def wants_spot(self):
+        return self.params.get("InstanceMarketOptions.MarketType") == "spot"
+
     def values(self, pattern):
         """The values of the parameters whose names match."""
         return [value for name, value in self.params.items() if re.fullmatch(pattern, name)]
@@ -69,7 +79,7 @@ class Call:
 def parse(request, body):
     signed = re.search(r"Credential=([^,\s]+)", request.headers.get("Authorization", ""))
     scope = signed[1] if signed else request.args.get("X-Amz-Credential")
-    if scope:
+    if scope and scope.count("/") == 4:
         access_key, _, region, service, _ = scope.split("/")
     else:
         access_key, region, service = None, "us-east-1", "s3"
@@ -79,7 +89,7 @@ def parse(request, body):
     elif target := request.headers.get("X-Amz-Target"):
         action, params = target.rpartition(".")[2], json.loads(body)
     else:
-        params = dict(parse_qsl(body.decode(), keep_blank_values=True))
+        params = request.args.to_dict() | dict(parse_qsl(body.decode(), keep_blank_values=True))
         action = params.get("Action", "Unknown")
     return Call(service, action, region, params, access_key)
 
@@ -87,7 +97,7 @@ def parse(request, body):
 def parse_s3(request, body):
     bucket, _, key = request.path[1:].partition("/")
     if not bucket:
-        return "ListBuckets", {}
+        return "ListBuckets", request.args.to_dict()
     operations = OBJECT_OPERATIONS if key else BUCKET_OPERATIONS
     matches = (
         name

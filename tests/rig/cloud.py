@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import threading
+from datetime import UTC, datetime
 from pathlib import Path
 
 import boto3
@@ -25,12 +26,13 @@ class Rig:
     """An empty account, served from threads of this process while the context is open.
 
     `env` holds a client's variables, `instances` maps ids to machines, and `calls` lists
-    every request as a `Call`.
+    every request as a `Call`. `region` is the default everywhere, and decides the partition.
     """
 
-    def __init__(self, folder):
+    def __init__(self, folder, region=REGION):
         self.folder = Path(folder).resolve()
-        self._account = Account()
+        self.region = region
+        self._account = Account(region)
         self._fleet = Fleet(self.folder, self._account)
         self._gateway = Gateway(self._account, self._fleet)
         self._closing = threading.Event()
@@ -46,13 +48,13 @@ class Rig:
         config = self.folder / "aws-config"
         config.write_text("[default]\n")
         self._server = Server(self._gateway.handle)
-        self.url = self._server.url
+        self.url = self._gateway.url = self._server.url
         self.env = {
             "AWS_ENDPOINT_URL": self.url,
             "AWS_ACCESS_KEY_ID": ADMIN_KEY,
             "AWS_SECRET_ACCESS_KEY": "rig",
-            "AWS_REGION": REGION,
-            "AWS_DEFAULT_REGION": REGION,
+            "AWS_REGION": self.region,
+            "AWS_DEFAULT_REGION": self.region,
             "AWS_CONFIG_FILE": str(config),
             "AWS_SHARED_CREDENTIALS_FILE": str(config),
             # These three override whatever `env` is laid over.
@@ -85,14 +87,14 @@ class Rig:
 
     def _watch(self):
         while not self._closing.wait(0.05):
-            with self._gateway.lock:
-                self._fleet.notice_shutdowns()
+            with self._gateway.noting_crashes():
+                self._gateway.tick()
 
-    def client(self, service, region=REGION, env=None):
+    def client(self, service, region=None, env=None):
         """A boto3 client that never retries: the administrator's, or that of `env`'s user."""
         return self._session.client(
             service,
-            region,
+            region or self.region,
             endpoint_url=self.url,
             aws_access_key_id=(env or self.env)["AWS_ACCESS_KEY_ID"],
             aws_secret_access_key="rig",
@@ -124,19 +126,64 @@ class Rig:
             self._fleet.client_address = address
             self._fleet.follow_records()
 
+    @property
+    def after_call(self):
+        """A function that gets each `Call` once it has taken effect, before the reply is sent."""
+        return self._gateway.after_call
+
+    @after_call.setter
+    def after_call(self, function):
+        self._gateway.after_call = function
+
+    def desired(self):
+        """How many machines all Auto Scaling groups want."""
+        with self._gateway.lock:
+            return sum(group.desired for group in self._account.groups.values())
+
+    def interrupt(self, notice=None):
+        """Cut the one running spot instance's power, now or after a notice of so many seconds."""
+        with self._gateway.lock:
+            return self._fleet.interrupt(notice)
+
+    def list_late(self, seconds):
+        """EC2 denies knowing each instance launched from now on, for that long."""
+        self._fleet.listing_delay = seconds
+
+    def set_price(self, instance_type, price, region=None):
+        """Set an hour's on-demand price. With None the Pricing API has no such product."""
+        with self._gateway.lock:
+            self._fleet.prices.changed[instance_type, region or self.region] = price
+            self._fleet.meter.read()
+
+    def set_spot_price(self, price, instance_type=None, zone=None):
+        """Set an hour's price in every pool that matches. With None they have no history."""
+        with self._gateway.lock:
+            self._fleet.prices.spot_rules.append((price, instance_type, zone, datetime.now(UTC)))
+            self._fleet.meter.read()
+
+    def billed(self):
+        """What the instances' running time has cost so far, with no minimum and no disks."""
+        with self._gateway.lock:
+            return self._fleet.meter.read()
+
+    def set_quota(self, code, vcpus, region=None):
+        self._gateway.quotas.changed[code, region or self.region] = vcpus
+
     def fail(self, action, code, message="", times=None, when=None, status=None):
         """Answer `action` with an error: always, or `times` times, counting an SDK's retries.
 
-        `when` is given the call's parameters, with "Region" and for a launch "Zone" added.
+        "*" is any action. `when` is given the call's parameters, with "Region", "Service",
+        "Action", "Caller" and for a launch "Zone" added. A group's launches count as RunInstances,
+        with the caller "autoscaling", but are not in `calls`.
         """
         self._gateway.faults.waiting.append(Fault(action, code, message, times, when, status))
 
     def clear_faults(self):
         self._gateway.faults.waiting.clear()
 
-    def delete_default_vpc(self, region=REGION):
+    def delete_default_vpc(self, region=None):
         with self._gateway.lock:
-            self._account.delete_default_vpc(region)
+            self._account.delete_default_vpc(region or self.region)
 
     def enforce_policy(self, document):
         """The variables of a new user who has only this policy (a dict, or JSON)."""

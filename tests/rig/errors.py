@@ -1,7 +1,8 @@
 """AWS errors, in each service's wire format."""
 
 import json
-from xml.sax.saxutils import escape
+import re
+from xml.sax.saxutils import escape, unescape
 
 from werkzeug import Response
 
@@ -21,11 +22,20 @@ JSON = "application/x-amz-json-1.1"
 
 
 class AwsError(Exception):
-    def __init__(self, code, message="", status=None):
+    def __init__(self, code, message="", status=None, headers=None):
         super().__init__(message)
         self.code = code
         self.message = message
         self.status = status or STATUS.get(code, 400)
+        self.headers = headers
+
+    @classmethod
+    def of(cls, response):
+        text = response.get_data(as_text=True)
+        code = re.search(r'<Code>(.*?)<|"__type": "(.*?)"', text)
+        message = re.search(r"<Message>(.*?)<", text)
+        code = code[code.lastindex] if code else str(response.status_code)
+        return cls(code, unescape(message[1]) if message else "", response.status_code)
 
     def response(self, service):
         error = f"<Error><Code>{self.code}</Code><Message>{escape(self.message)}</Message></Error>"
@@ -34,9 +44,9 @@ class AwsError(Exception):
                 body = error
             case "ec2":
                 body = f"<Response><Errors>{error}</Errors><RequestID>rig</RequestID></Response>"
-            case "iam" | "sts":
+            case "autoscaling" | "iam" | "sts":
                 body = f"<ErrorResponse>{error}<RequestId>rig</RequestId></ErrorResponse>"
             case _:
                 body = json.dumps({"__type": self.code, "message": self.message})
                 return Response(body, self.status, content_type=JSON)
-        return Response(body, self.status, content_type="text/xml")
+        return Response(body, self.status, self.headers, content_type="text/xml")

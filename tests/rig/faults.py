@@ -25,7 +25,7 @@ class Faults:
     def check(self, call, params):
         with self._lock:
             for fault in self.waiting:
-                if fault.action not in (call.action, f"{call.service}:{call.action}"):
+                if fault.action not in ("*", call.action, f"{call.service}:{call.action}"):
                     continue
                 if fault.times == 0 or (fault.when and not fault.when(params)):
                     continue

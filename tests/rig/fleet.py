@@ -1,22 +1,42 @@
-"""Keeps the machines and moto's records of them in step. Callers hold the rig's lock."""
+"""Keeps the machines and moto's records of them in step. Callers hold the rig's lock.
 
-from moto.ec2.models.instances import StateReason
+Nothing here waits for a machine to shut down, since it may need the lock for its last calls.
+"""
+
+import contextlib
+import time
+from datetime import UTC, datetime, timedelta
+
+from moto.core.utils import utcnow
+from moto.ec2.models.instances import InstanceState, StateReason
 
 from tests.rig import network
 from tests.rig.instance import Instance
+from tests.rig.prices import Meter, Prices
 from tests.rig.refusals import launch_profile
 
-SHUTDOWN = "Client.InstanceInitiatedShutdown"
+SHUTDOWN = "Client.InstanceInitiatedShutdown", "Instance initiated shutdown"
+INTERRUPTION = "Server.SpotInstanceTermination", "Spot instance termination"
+POWER_OFF_SECONDS = 10
+
+
+def give_reason(record, code, text):
+    record.state_reason = StateReason(f"{code}: {text}", code)
 
 
 class Fleet:
     def __init__(self, folder, account):
         self.instances = {}
         self.client_address = "127.0.0.1"
+        self.listing_delay = 0
+        self.prices = Prices()
+        self.meter = Meter(self.prices, self.instances)
+        self.powering_off = {}  # When each loses power, if it is still on by then.
         self._folder = folder
         self._account = account
         self._states = {}  # What each machine was last brought to.
         self._open = {}  # Whether each was last told to accept connections.
+        self._listed_at = {}
 
     def launch(self, call, endpoint):
         """Make machines for the records that `call` has just added."""
@@ -31,13 +51,71 @@ class Fleet:
                     call.params.get("UserData", ""),
                     endpoint,
                 )
+                self._listed_at[record.id] = time.monotonic() + self.listing_delay
+
+    def unlisted(self):
+        """The instances that EC2 does not admit to yet."""
+        return {name for name, moment in self._listed_at.items() if time.monotonic() < moment}
+
+    @contextlib.contextmanager
+    def hiding_unlisted(self, ec2):
+        everything, hidden = ec2.reservations, self.unlisted()
+        ec2.reservations = {k: r for k, r in everything.items() if r.instances[0].id not in hidden}
+        try:
+            yield
+        finally:
+            ec2.reservations = everything
 
     def reboot(self, names):
         for name in names:
             self.instances[name].order("reboot")
 
-    def follow_records(self):
+    def terminate(self, instance):
+        if instance.state not in ("shutting-down", "terminated"):
+            instance.record._state = InstanceState("shutting-down", 32)
+            self.follow_records()
+
+    def interrupt(self, notice):
+        found = [i for i in self.instances.values() if i.spot and i.state == "running"]
+        assert len(found) == 1, f"{len(found)} spot instances are running"
+        found[0].interruption = datetime.now(UTC) + timedelta(seconds=notice or 0)
+        self.follow_machines()
+        return found[0]
+
+    def follow_machines(self):
+        """Put on record what has happened with no call: shutdowns and interruptions."""
+        changed = bool(self.powering_off)
         for name, instance in self.instances.items():
+            record = instance.record
+            if instance.state == "terminated" and not instance.running:
+                continue
+            if instance.interruption and instance.interruption <= datetime.now(UTC):
+                instance.stop()
+                if instance.state != "terminated":
+                    record.terminate()
+                    give_reason(record, *INTERRUPTION)
+                changed = True
+            elif instance.state == self._states.get(name) == "running" and not instance.running:
+                if instance.spot or record.instance_initiated_shutdown_behavior == "terminate":
+                    record.terminate()
+                else:
+                    record.stop()
+                give_reason(record, *SHUTDOWN)
+                changed = True
+        if changed:
+            self.follow_records()
+
+    def follow_records(self):
+        self.meter.read()
+        for name, instance in self.instances.items():
+            busy = self._still_powering_off(instance)
+            if instance.state == "shutting-down" and not busy:
+                instance.record.terminate()
+            if instance.state == "terminated":
+                # Else moto fails on a second termination, which EC2 allows.
+                instance.record.nics[0].delete_on_termination = False
+            if busy:
+                continue
             if instance.state != self._states.get(name):
                 self._states[name] = instance.state
                 self._open[name] = False
@@ -45,15 +123,26 @@ class Fleet:
             if instance.state == "running":
                 self._connect(instance)
 
+    def _still_powering_off(self, instance):
+        name = instance.id
+        if instance.running and instance.state != "running" and name not in self.powering_off:
+            instance.order("poweroff")
+            self.powering_off[name] = time.monotonic() + POWER_OFF_SECONDS
+            self._states[name] = "stopping"
+        if instance.running and time.monotonic() < self.powering_off.get(name, 0):
+            return True
+        if self.powering_off.pop(name, None):
+            instance.stop()
+        return False
+
     def _bring_to_state(self, instance):
         if instance.state == "running":
+            instance.record.launch_time = utcnow()
             instance.boot()
-            return
-        instance.stop(gently=True)
-        if instance.state == "terminated":
+        elif instance.state == "terminated":
             instance.destroy()
-            # Else moto fails on a second termination, which EC2 allows.
-            instance.record.nics[0].delete_on_termination = False
+        else:
+            instance.stop()
 
     def _connect(self, instance):
         record = instance.record
@@ -65,20 +154,8 @@ class Fleet:
             self._open[instance.id] = wanted
             instance.listen(wanted)
 
-    def notice_shutdowns(self):
-        ended = [
-            i.record for i in self.instances.values() if i.state == "running" and not i.running
-        ]
-        for record in ended:
-            if record.instance_initiated_shutdown_behavior == "terminate":
-                record.terminate()
-            else:
-                record.stop()
-            record.state_reason = StateReason(f"{SHUTDOWN}: Instance initiated shutdown", SHUTDOWN)
-        if ended:
-            self.follow_records()
-
     def close(self):
         """Cut the power, and leave the folders for a look after a failed test."""
+        self.powering_off.clear()
         for instance in self.instances.values():
             instance.close()

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 
 from moto.ec2.models.amis import Ami
 
+from tests.rig import regions
+
+CHINA_OWNERS = {"099720109477": "837727238323"}  # Canonical has another account there.
+
 
 @dataclass
 class Image:
@@ -47,11 +51,12 @@ class PublicAmi(Ami):
     """moto's own images all claim a root of 15 GB."""
 
     def __init__(self, ec2, image):
+        owners = CHINA_OWNERS if regions.partition(ec2.region_name) == "aws-cn" else {}
         super().__init__(
             ec2,
             image.id(ec2.region_name),
             name=image.name,
-            owner_id=image.owner,
+            owner_id=owners.get(image.owner, image.owner),
             owner_alias="amazon",
             public=True,
             architecture=image.architecture,

@@ -44,6 +44,11 @@ class Instance(Sandbox):
         self.id = record.id
         self.user_data = base64.b64decode(user_data)
         self.access_key = "ASIA" + secrets.token_hex(8).upper()
+        # With the characters of real ones, which a script has to quote.
+        self.secret_key = f"{secrets.token_hex(9)}/+{secrets.token_hex(10)}"
+        self.token = f"{secrets.token_hex(150)}//+{secrets.token_hex(150)}=="
+        self.spot = record.lifecycle == "spot"
+        self.interruption = None  # When EC2 takes it back.
         self._profile = profile
         self._metadata = Server(Metadata(self).handle)
         self._install_programs()
@@ -86,7 +91,7 @@ class Instance(Sandbox):
 
     @property
     def policies(self):
-        return [json.loads(text) for text in self.role.policies.values()] if self.role else []
+        return [json.loads(text) for text in list(self.role.policies.values())] if self.role else []
 
     def boot(self):
         address = self.record.public_ip or "127.0.0.1"

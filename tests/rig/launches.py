@@ -22,6 +22,12 @@ def with_defaults(call, ec2):
     return params
 
 
+def template_data(call):
+    """What CreateLaunchTemplate was given, as parameters of RunInstances."""
+    prefix = "LaunchTemplateData."
+    return {k.removeprefix(prefix): v for k, v in call.params.items() if k.startswith(prefix)}
+
+
 def in_state(reply, code, name):
     state = f"<instanceState><code>{code}</code><name>{name}</name></instanceState>"
     return re.sub(STATE, state, re.sub(NOT_YET_KNOWN, "", reply))

@@ -6,6 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 from werkzeug import Response
 
+from tests.rig import regions
+
+TIME = "%Y-%m-%dT%H:%M:%SZ"
+
 
 class Metadata:
     def __init__(self, instance):
@@ -39,22 +43,34 @@ class Metadata:
             "dynamic/instance-identity/document": json.dumps(identity),
             "meta-data/ami-id": record.image_id,
             "meta-data/instance-id": record.id,
-            "meta-data/instance-life-cycle": "on-demand",
+            "meta-data/instance-life-cycle": "spot" if instance.spot else "on-demand",
             "meta-data/instance-type": record.instance_type,
             "meta-data/placement/availability-zone": record.availability_zone,
             "meta-data/placement/region": record.region_name,
+            "meta-data/services/domain": regions.domain(record.region_name),
+            "meta-data/services/partition": regions.partition(record.region_name),
             "meta-data/public-ipv4": record.public_ip,
             "user-data": instance.user_data,
         }
+        if instance.interruption:
+            time = instance.interruption.strftime(TIME)
+            pages["meta-data/spot/instance-action"] = json.dumps(
+                {"action": "terminate", "time": time}
+            )
+            pages["meta-data/spot/termination-time"] = time
         if role := instance.role:
             expiry = datetime.now(UTC) + timedelta(hours=6)
             credentials = {
                 "Code": "Success",
+                "LastUpdated": datetime.now(UTC).strftime(TIME),
+                "Type": "AWS-HMAC",
                 "AccessKeyId": instance.access_key,
-                "SecretAccessKey": "rig",
-                "Token": "rig",
-                "Expiration": expiry.strftime("%Y-%m-%dT%H:%M:%SZ"),
+                "SecretAccessKey": instance.secret_key,
+                "Token": instance.token,
+                "Expiration": expiry.strftime(TIME),
             }
             pages["meta-data/iam/security-credentials"] = role.name
-            pages[f"meta-data/iam/security-credentials/{role.name}"] = json.dumps(credentials)
+            # Laid out as on EC2, for scripts that pick it apart with sed.
+            text = json.dumps(credentials, indent=2, separators=(",", " : "))
+            pages[f"meta-data/iam/security-credentials/{role.name}"] = text
         return pages

@@ -2,11 +2,17 @@
 
 import re
 
-from tests.rig import policy
+from tests.rig import policy, regions, wire
+from tests.rig.autoscaling import group_of
 from tests.rig.errors import AwsError
+from tests.rig.group import Group
 from tests.rig.refusals import launch_profile
 
-DENIED = {"ec2": "UnauthorizedOperation", "ssm": "AccessDeniedException"}
+DENIED = {
+    "ec2": "UnauthorizedOperation",
+    **dict.fromkeys(["pricing", "servicequotas", "ssm"], "AccessDeniedException"),
+}
+AUTOSCALING = "autoscaling.amazonaws.com"
 
 # Operations whose permission has another name.
 S3_ACTIONS = {
@@ -36,6 +42,7 @@ S3_ACTIONS = {
 EC2_KINDS = {
     "i": "instance",
     "igw": "internet-gateway",
+    "lt": "launch-template",
     "rtb": "route-table",
     "sg": "security-group",
     "subnet": "subnet",
@@ -44,6 +51,7 @@ EC2_KINDS = {
 }
 EC2_CREATES = {
     "CreateInternetGateway": ["internet-gateway"],
+    "CreateLaunchTemplate": ["launch-template"],
     "CreateRouteTable": ["route-table"],
     "CreateSecurityGroup": ["security-group"],
     "CreateSubnet": ["subnet"],
@@ -67,6 +75,10 @@ def request_tags(call, prefix):
         for name, key in call.params.items()
         if re.fullmatch(rf"{re.escape(prefix)}\.\d+\.Key", name)
     }
+    return tag_keys(tags)
+
+
+def tag_keys(tags):
     keys = {f"aws:RequestTag/{key}": value for key, value in tags.items()}
     return {**keys, "aws:TagKeys": list(tags)} if tags else {}
 
@@ -75,8 +87,8 @@ def resource_tags(service, tags):
     return {f"{p}:ResourceTag/{k}": v for p in ("aws", service) for k, v in tags.items()}
 
 
-def pass_role(role):
-    return "iam:PassRole", role.arn, {"iam:PassedToService": "ec2.amazonaws.com"}
+def pass_role(call, role):
+    return "iam:PassRole", role.arn, {"iam:PassedToService": f"ec2.{regions.domain(call.region)}"}
 
 
 def any_resource(call, account):
@@ -90,18 +102,56 @@ def s3(call, account):
         yield action, "*", {}
         return
     for key in call.params.get("Keys") or [call.params["Key"]]:
-        arn = f"arn:aws:s3:::{call.params['Bucket']}" + (f"/{key}" if key else "")
+        arn = account.arn("s3", "", call.params["Bucket"] + (f"/{key}" if key else ""), owner="")
         yield action, arn, {"s3:prefix": call.params.get("prefix")}
 
 
 def ssm(call, account):
-    names = call.params.get("Names") or call.values("Name|Path")
+    names = call.params.get("Names") or call.values("Name|Path|ResourceId")
     if not names:
         yield from any_resource(call, account)
+    requested = tag_keys({tag["Key"]: tag["Value"] for tag in call.params.get("Tags", [])})
     for name in names:
         owner = "" if name.startswith("/aws/") else account.id
-        arn = f"arn:aws:ssm:{call.region}:{owner}:parameter/{name.lstrip('/')}"
-        yield f"ssm:{call.action}", arn, {}
+        arn = account.arn("ssm", call.region, f"parameter/{name.lstrip('/')}", owner)
+        keys = {**requested, **resource_tags("ssm", account.parameter_tags(call.region, name))}
+        yield f"ssm:{call.action}", arn, keys
+        if requested:
+            yield "ssm:AddTagsToResource", arn, keys
+
+
+def servicequotas(call, account):
+    quota = f"{call.params.get('ServiceCode')}/{call.params.get('QuotaCode')}"
+    keys = {"servicequotas:service": call.params.get("ServiceCode")}
+    yield f"servicequotas:{call.action}", account.arn("servicequotas", call.region, quota), keys
+
+
+def autoscaling(call, account):
+    action, name = f"autoscaling:{call.action}", call.params.get("AutoScalingGroupName", "*")
+    if call.action.startswith("Describe"):
+        yield action, "*", {}
+    elif call.action == "CreateAutoScalingGroup":
+        request = wire.nested(call.params)
+        tags = {tag["Key"]: tag.get("Value", "") for tag in request.get("Tags") or []}
+        keys = {**tag_keys(tags), **resource_tags("autoscaling", tags)}
+        yield action, account.group_arn(call.region, name), keys
+        yield from group_launches(Group(account, call.region, request), account)
+    elif group := group_of(call, account):
+        yield action, group.arn, resource_tags("autoscaling", group.tag_values)
+    else:
+        yield action, account.group_arn(call.region, name), {}
+
+
+def group_launches(group, account):
+    """A group launches under a role of AWS's, so its maker is checked once, in a dry run."""
+    if not account.has_autoscaling_role:
+        role = f"role/aws-service-role/{AUTOSCALING}/AWSServiceRoleForAutoScaling"
+        keys = {"iam:AWSServiceName": AUTOSCALING}
+        yield "iam:CreateServiceLinkedRole", account.arn("iam", "", role), keys
+    for instance_type in group.types:
+        launch = group.launch_call(instance_type, group.subnets[0])
+        launch.params["LaunchTemplate.LaunchTemplateId"] = group.template.id
+        yield from ec2_resources(launch, account)
 
 
 def iam(call, account):
@@ -115,7 +165,7 @@ def iam(call, account):
         yield from any_resource(call, account)
         return
     path = call.params.get("Path", "/")
-    arn = existing.arn if existing else f"arn:aws:iam::{account.id}:{kind}{path}{name}"
+    arn = existing.arn if existing else account.arn("iam", "", f"{kind}{path}{name}")
     held = existing.tags if existing else []  # A dict for a role, a list for a profile.
     tags = {t["Key"]: t["Value"] for t in (held.values() if isinstance(held, dict) else held)}
     requested = request_tags(call, "Tags.member")
@@ -123,7 +173,7 @@ def iam(call, account):
     if requested and call.action.startswith("Create"):
         yield f"iam:Tag{call.action.removeprefix('Create')}", arn, requested
     if call.action == "AddRoleToInstanceProfile" and call.params["RoleName"] in roles:
-        yield pass_role(roles[call.params["RoleName"]])
+        yield pass_role(call, roles[call.params["RoleName"]])
 
 
 def ec2(call, account):
@@ -133,9 +183,13 @@ def ec2(call, account):
 
 def ec2_resources(call, account):
     action = f"ec2:{call.action}"
-    prefix = f"arn:aws:ec2:{call.region}:{account.id}"
-    # A route's target is not a resource of the call.
-    for name in call.values(r"(?!GatewayId).*Id(\.\d+)?"):
+    prefix = f"arn:{account.partition}:ec2:{call.region}:{account.id}"
+    # A route's target is not a resource of the call, nor is what a template holds.
+    names = call.values(r"(?!GatewayId|LaunchTemplateData).*Id(\.\d+)?")
+    if "LaunchTemplateName" in call.params and call.action != "CreateLaunchTemplate":
+        template = account.template(call.region, call.params)
+        names.append(template.id if template else "lt-unknown")
+    for name in names:
         if kind := EC2_KINDS.get(name.partition("-")[0]):
             tags = resource_tags("ec2", account.ec2(call.region).tags.get(name, {}))
             yield action, f"{prefix}:{kind}/{name}", {**tags, **request_tags(call, "Tag")}
@@ -143,9 +197,10 @@ def ec2_resources(call, account):
     tagged = {
         kind: request_tags(call, name.replace("ResourceType", "Tag"))
         for name, kind in call.params.items()
-        if name.endswith(".ResourceType")
+        if re.fullmatch(r"TagSpecification\.\d+\.ResourceType", name)
     }
-    for kind in EC2_CREATES.get(call.action, []):
+    # A spot request is checked only if it is to be tagged.
+    for kind in [*EC2_CREATES.get(call.action, []), *tagged.keys() & {"spot-instances-request"}]:
         keys = dict(tagged.get(kind, {}))
         if kind == "instance":
             keys["ec2:InstanceType"] = call.params.get("InstanceType")
@@ -155,9 +210,10 @@ def ec2_resources(call, account):
         yield "ec2:CreateTags", f"{prefix}:{kind}/*", {**keys, "ec2:CreateAction": call.action}
 
     if call.action == "RunInstances":
-        yield action, f"arn:aws:ec2:{call.region}::image/{call.params.get('ImageId')}", {}
+        image = f"image/{call.params.get('ImageId')}"
+        yield action, account.arn("ec2", call.region, image, owner=""), {}
         if profile := launch_profile(call, account.iam):
-            yield from map(pass_role, profile.roles)
+            yield from (pass_role(call, role) for role in profile.roles)
 
 
-NEEDS = {"ec2": ec2, "iam": iam, "s3": s3, "ssm": ssm}
+NEEDS = {needs.__name__: needs for needs in (autoscaling, ec2, iam, s3, servicequotas, ssm)}

@@ -1,10 +1,11 @@
-"""What EC2 refuses and moto accepts."""
+"""What AWS refuses and moto accepts."""
 
 import base64
 import re
 
-from moto.ec2.models.instance_types import INSTANCE_TYPE_OFFERINGS, INSTANCE_TYPES
+from moto.ec2.models.instance_types import INSTANCE_TYPES
 
+from tests.rig import regions
 from tests.rig.account import live_instances, security_groups
 from tests.rig.errors import AwsError
 
@@ -12,11 +13,34 @@ SUBNET = r"(NetworkInterface\.\d+\.)?SubnetId"
 GROUPS = r"(NetworkInterface\.\d+\.)?SecurityGroupId\.\d+"
 GROUP_TEXT = r"[a-zA-Z0-9 ._\-:/()#,@\[\]+=&;{}!$*]{0,255}"
 USER_DATA_LIMIT = 16384
+PARAMETER_LIMIT = 4096
+TAGGED_AT_LAUNCH = {"instance", "volume", "network-interface", "spot-instances-request"}
 
 
 def check(call, account):
     if refuse := CHECKS.get(call.action):
         refuse(call, account.ec2(call.region), account.iam)
+
+
+def check_bucket_region(call, account):
+    bucket = account.s3.buckets.get(call.params.get("Bucket")) if call.service == "s3" else None
+    if bucket and bucket.region_name != call.region:
+        message = f"the region '{call.region}' is wrong; expecting '{bucket.region_name}'"
+        hint = {"x-amz-bucket-region": bucket.region_name}
+        raise AwsError("AuthorizationHeaderMalformed", message, headers=hint)
+
+
+def check_parameter(call):
+    standard = call.params.get("Tier", "Standard") == "Standard"
+    if standard and len(call.params["Value"].encode()) > PARAMETER_LIMIT:
+        message = (
+            f"Standard tier parameters support a maximum value of {PARAMETER_LIMIT} characters"
+        )
+        raise AwsError("ValidationException", message)
+
+
+def unknown_instance(name):
+    return AwsError("InvalidInstanceID.NotFound", f"The instance ID '{name}' does not exist")
 
 
 def launch_subnet(call, ec2):
@@ -57,6 +81,9 @@ def run_instances(call, ec2, iam):
         raise AwsError("InvalidBlockDeviceMapping", message)
     if len(base64.b64decode(params.get("UserData", ""))) > USER_DATA_LIMIT:
         raise AwsError("InvalidParameterValue", f"User data is limited to {USER_DATA_LIMIT} bytes")
+    if "spot-instances-request" in call.values(r".*\.ResourceType") and not call.wants_spot:
+        message = "'spot-instances-request' is not a valid taggable resource type for this launch."
+        raise AwsError("InvalidParameterValue", message)
     token = params.get("ClientToken", "")
     if len(token) > 64 or not token.isascii():
         raise AwsError("InvalidParameterValue", "ClientToken is limited to 64 ASCII characters")
@@ -81,8 +108,7 @@ def check_type(call, ec2, image):
             f"the architecture '{image.architecture}' of the specified AMI.",
         )
     zone = launch_zone(call, ec2)
-    offerings = INSTANCE_TYPE_OFFERINGS["availability-zone"].get(call.region, [])
-    if not any(o["InstanceType"] == name and o["Location"] == zone for o in offerings):
+    if zone not in regions.offerings(call.region).get(name, []):
         raise AwsError(
             "Unsupported",
             f"Your requested instance type ({name}) is not supported "
@@ -94,6 +120,8 @@ def check_network(call, ec2):
     subnet = launch_subnet(call, ec2)
     if (wanted := call.value(SUBNET)) and not subnet:
         raise AwsError("InvalidSubnetID.NotFound", f"The subnet ID '{wanted}' does not exist")
+    if call.values(r"NetworkInterface\..*") and not call.values(r".*\.DeviceIndex"):
+        raise AwsError("InvalidParameterValue", "Each network interface requires a device index.")
     if call.values(r"NetworkInterface\..*") and call.values(r"SecurityGroupId\.\d+"):
         raise AwsError(
             "InvalidParameterCombination",
@@ -108,16 +136,34 @@ def check_network(call, ec2):
             raise AwsError("InvalidParameter", message)
 
 
+def create_template(call, ec2, iam):
+    if not re.fullmatch(r"[a-zA-Z0-9().\-/_]{3,128}", call.params["LaunchTemplateName"]):
+        raise AwsError("InvalidLaunchTemplateName.MalformedException", "The name is invalid.")
+    try:
+        # boto3 encodes the user data of RunInstances, but not this.
+        data = base64.b64decode(call.params.get("LaunchTemplateData.UserData", ""), validate=True)
+    except ValueError:
+        raise AwsError("InvalidUserData.Malformed", "Invalid BASE64 encoding.") from None
+    if len(data) > USER_DATA_LIMIT:
+        message = f"User data is limited to {USER_DATA_LIMIT} bytes."
+        raise AwsError("InvalidUserData.Malformed", message)
+    for kind in set(call.values(r"LaunchTemplateData\..*\.ResourceType")) - TAGGED_AT_LAUNCH:
+        raise AwsError("InvalidParameterValue", f"'{kind}' is not a valid taggable resource type.")
+
+
 def change_state(call, ec2, iam):
     known = {instance.id: instance for instance in ec2.all_instances()}
     for name in call.values(r"InstanceId\.\d+"):
         if name not in known:
-            raise AwsError("InvalidInstanceID.NotFound", f"The instance ID '{name}' does not exist")
+            raise unknown_instance(name)
         state = known[name].state
-        if (state == "terminated" and call.action != "TerminateInstances") or (
+        if (state in ("shutting-down", "terminated") and call.action != "TerminateInstances") or (
             state == "stopped" and call.action == "RebootInstances"
         ):
             raise AwsError("IncorrectInstanceState", f"The instance '{name}' is {state}.")
+        if call.action == "StopInstances" and known[name].lifecycle == "spot":
+            message = f"You can't stop the Spot Instance '{name}': its request is a one-time one."
+            raise AwsError("UnsupportedOperation", message)
 
 
 def describe_group(call, ec2, iam):
@@ -153,6 +199,7 @@ def delete_vpc(call, ec2, iam):
 
 CHECKS = {
     "AuthorizeSecurityGroupIngress": describe_group,
+    "CreateLaunchTemplate": create_template,
     "CreateSecurityGroup": describe_group,
     "DeleteSecurityGroup": delete_group,
     "DeleteSubnet": delete_subnet,

@@ -210,15 +210,11 @@ class Sandbox:
         row = f"{number:08X}:{self.port:04X} 00000000:0000 0A"
         return row in Path("/proc/net/tcp").read_text()
 
-    def stop(self, *, gently=False):
-        """End every process: at once, or with SIGTERM and a moment's grace first."""
+    def stop(self):
+        """End every process at once. The order "poweroff" gives them SIGTERM and a moment first."""
         process = self._process
         if process is None:
             return
-        if gently:
-            self.order("poweroff")
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(10)
         with contextlib.suppress(BrokenPipeError):
             process.stdin.close()
         process.wait(60)
