@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -123,6 +124,11 @@ def test_a_stopped_moved_and_resumed_run_ends_with_the_same_weights(unbroken, tm
 def test_resuming_a_finished_run_changes_nothing(unbroken, tmp_path):
     outputs = shutil.copytree(unbroken[0], tmp_path / "outputs")
     assert " loss " not in resume(outputs)
-    assert survey(outputs) == survey(unbroken[0])
+    # The final model is written anew, and the object ids in its config vary in length.
+    now, before = (
+        [each if each.resumable else replace(each, size=0) for each in survey(folder)]
+        for folder in (outputs, unbroken[0])
+    )
+    assert now == before
     assert metrics(outputs) == metrics(unbroken[0])
     assert len(set(run_python(DIGEST, outputs / "model.keras", unbroken[0] / "model.keras"))) == 1
