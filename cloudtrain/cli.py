@@ -29,15 +29,17 @@ app = typer.Typer(
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, alone on stdout.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Agree without being asked.")]
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Return once the job has started.")]
+Id = Annotated[str | None, typer.Option("--id", help="A machine that `status --all` lists.")]
 Extra = Annotated[
     list[str] | None, typer.Argument(metavar="[-- ARGS]", help="Added to the `run` command.")
 ]
 
 
-def _project(json: bool = False) -> "Project":
+def _project(json: bool = False, id: str | None = None) -> "Project":
     from cloudtrain.project import Project
 
-    return Project(".", Console(log_to=sys.stderr if json else None))
+    console = Console(log_to=sys.stderr if json else None)
+    return Project(".", console) if id is None else Project.by_id(id, ".", console)
 
 
 def _show(result: object, json: bool, words: str | None = None) -> None:
@@ -85,10 +87,12 @@ def init(
 def up(
     yes: Yes = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the plan.")] = False,
+    time: Annotated[str | None, typer.Option(help="A new time limit, from now: 12h.")] = None,
+    budget: Annotated[str | None, typer.Option(help="A new budget, in total: 30.")] = None,
     json: Json = False,
 ) -> None:
     """Get the machine and install its software."""
-    result = _project(json).up(yes=yes, dry_run=dry_run)
+    result = _project(json).up(yes=yes, dry_run=dry_run, time=time, budget=budget)
     _show(result, json, (result.plan and "\n  ".join(["The plan:", *result.plan])) or None)
 
 
@@ -111,10 +115,11 @@ def train(
 @app.command()
 def fetch(
     all: Annotated[bool, typer.Option("--all", help="Every checkpoint, and all else.")] = False,
+    id: Id = None,
     json: Json = False,
 ) -> None:
     """Bring home results and the newest complete checkpoint."""
-    _show(_project(json).fetch(all=all), json)
+    _show(_project(json, id).fetch(all=all), json)
 
 
 @app.command()
@@ -122,10 +127,11 @@ def down(
     yes: Yes = False,
     newest: Annotated[bool, typer.Option("--newest", help="Give up older checkpoints.")] = False,
     discard: Annotated[bool, typer.Option("--discard", help="Fetch nothing.")] = False,
+    id: Id = None,
     json: Json = False,
 ) -> None:
     """Stop the job, fetch everything, give the machine back."""
-    _show(_project(json).down(yes=yes, newest=newest, discard=discard), json)
+    _show(_project(json, id).down(yes=yes, newest=newest, discard=discard), json)
 
 
 @app.command()
@@ -135,8 +141,17 @@ def run(args: Extra = None, yes: Yes = False, detach: Detach = False, json: Json
 
 
 @app.command()
-def status(json: Json = False) -> None:
+def status(
+    all: Annotated[bool, typer.Option("--all", help="Every machine, of any project.")] = False,
+    json: Json = False,
+) -> None:
     """Show how the machine and the job are doing."""
+    if all:
+        from cloudtrain.project import Project
+
+        machines = Project.status_all()
+        _show(machines, json, reports.machines(machines))
+        return
     result = _project(json).status()
     _show(result, json, reports.status(result))
 

@@ -39,16 +39,17 @@ def names_text(names: list[str]) -> str:
 def duration_text(seconds: float) -> str:
     minutes, hours = int(seconds) // 60, int(seconds) // 3600
     if hours:
-        return f"{hours} h {minutes % 60} min"
+        return f"{hours} h {minutes % 60} min".removesuffix(" 0 min")
     return f"{minutes} min" if minutes else f"{max(0, int(seconds))} s"
 
 
-def _wrapped(text: str) -> str:
-    """Broken between words, so that a path stays in one piece."""
-    lines = textwrap.TextWrapper(
-        shutil.get_terminal_size().columns, break_long_words=False, break_on_hyphens=False
-    )
-    return "\n".join(map(lines.fill, text.split("\n")))
+def wrapped(text: str, head: str = "", stream: TextIO | None = None) -> str:
+    """For a terminal, broken between words, so that a path stays in one piece."""
+    if (stream or sys.stdout).isatty():
+        width = max(20, shutil.get_terminal_size().columns - len(head))
+        lines = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+        text = "\n".join(map(lines.fill, text.split("\n")))
+    return head + text.replace("\n", "\n" + " " * len(head))
 
 
 class Console:
@@ -66,7 +67,7 @@ class Console:
     def say(self, text: str) -> None:
         if not self._quiet:
             with self._paused():
-                print(_wrapped(text) if sys.stderr.isatty() else text, file=sys.stderr, flush=True)
+                print(wrapped(text, stream=sys.stderr), file=sys.stderr, flush=True)
 
     def log(self, data: bytes) -> None:
         """Pass on a command's output, in parts that may end inside a character."""
@@ -86,7 +87,12 @@ class Console:
         if not self.interactive:
             raise UsageError(f"{question} There is no terminal to answer in: add --yes to agree.")
         with self._paused():
-            print(_wrapped(f"{question} [y/N]"), end=" ", file=sys.stderr, flush=True)
+            print(
+                wrapped(f"{question} [y/N]", stream=sys.stderr),
+                end=" ",
+                file=sys.stderr,
+                flush=True,
+            )
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise CloudtrainError("Cancelled; nothing was changed.")
 

@@ -58,8 +58,12 @@ def save_json(path: Path, value: object) -> None:
 
 
 def load_json(path: Path, kind: type[T], version: int) -> T:
+    return from_json(path.read_bytes(), kind, version, path)
+
+
+def from_json(data: bytes, kind: type[T], version: int, path: object) -> T:
     try:
-        return convert(check_version(json.loads(path.read_bytes()), version, path), kind)
+        return convert(check_version(json.loads(data), version, path), kind)
     except (ValueError, KeyError, TypeError) as error:
         raise CloudtrainError(
             f"{path} is damaged ({error}). Repair it or restore it from a backup."

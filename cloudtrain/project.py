@@ -6,21 +6,23 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cloudtrain import reports
+from cloudtrain import costs, reports
 from cloudtrain.console import Console
 from cloudtrain.errors import UnreachableError, UsageError, explained
 from cloudtrain.results import (
     CheckpointInfo,
+    Down,
     Evaluation,
     Export,
     Fetched,
+    Listed,
     Log,
     MachineStatus,
     Status,
     Up,
 )
 from cloudtrain.runs import STOP_SECONDS, Run
-from cloudtrain.state import State
+from cloudtrain.state import Visit
 from cloudtrain.workspace import Workspace, find_root
 
 if TYPE_CHECKING:
@@ -54,17 +56,56 @@ class Project:
         scaffold(Path(path).expanduser(), template, console or Console())
         return cls(path, console)
 
-    def up(self, *, yes: bool = False, dry_run: bool = False) -> Up:
-        """Get the machine and install its software. `yes` agrees to renting."""
+    @classmethod
+    @explained()
+    def by_id(cls, id: str, path: StrPath = ".", console: Console | None = None) -> "Project":
+        """The project of a machine that `status_all` lists, for `status`, `fetch` and `down`.
+
+        If its folder is not on this computer, the results go to `path`, or the project above it.
+        """
+        from cloudtrain.verbs.everywhere import find
+
+        project, root, regions = cls.__new__(cls), Path(path).expanduser().resolve(), []
+        with contextlib.suppress(UsageError):
+            root = find_root(root)
+            regions = Workspace(root, Console()).config().machine.regions
+        state = find(id, root, regions)
+        project.root, project.console = state.root, console or Console()
+        visit = state if isinstance(state, Visit) else None
+        project._space = Workspace(state.root, project.console, visit)
+        return project
+
+    @staticmethod
+    @explained()
+    def status_all(console: Console | None = None) -> list[Listed]:
+        """Every machine in this computer's records, and in the AWS account."""
+        from cloudtrain.verbs.everywhere import list_all
+
+        return list_all(console or Console())
+
+    def up(
+        self,
+        *,
+        yes: bool = False,
+        dry_run: bool = False,
+        time: str | None = None,
+        budget: str | float | None = None,
+    ) -> Up:
+        """Get the machine and install its software. `yes` agrees to renting.
+
+        `time` counts from now, and `budget` is the new total.
+        """
         from cloudtrain.verbs.up import plan, up
+        from cloudtrain.wishes import Wishes
 
         config = self._space.config()
         with self._space.changing() as state, self._space.link(state, config, new=True) as link:
+            wishes = Wishes(link.machine, config, time=time, budget=budget)
             if dry_run:
                 now = link.provider.condition() if state.record.machine else MachineStatus("none")
-                return Up(now, False, [], plan(link, config))
+                return Up(now, False, [], plan(link, config, wishes))
             with link.minding_the_bill():
-                return up(link, config, yes=yes)
+                return up(link, config, wishes, yes=yes)
 
     def train(
         self,
@@ -99,13 +140,13 @@ class Project:
             except UnreachableError:
                 if not (backup := fetch.from_backup(link)):
                     raise
-                self.console.say("The machine is not answering, so this comes from its backup.")
+                self.console.say("The machine can't be asked, so this comes from its backup.")
                 origin = backup
             result = fetch.fetch(link, origin, Scope(older_checkpoints=all, leftovers=all))
         self.console.say(reports.fetched(result))
         return result
 
-    def down(self, *, yes: bool = False, newest: bool = False, discard: bool = False) -> Fetched:
+    def down(self, *, yes: bool = False, newest: bool = False, discard: bool = False) -> Down:
         """Stop the job, fetch everything, then give the machine back."""
         from cloudtrain.verbs.down import down
 
@@ -114,11 +155,13 @@ class Project:
         with self._space.changing() as state:
             if state.record.machine is None:
                 self.console.say("The project has no machine, so there is nothing to give back.")
-                return Fetched(str(self.root / state.record.outputs))
+                return Down(str(self.root / state.record.outputs))
             with self._space.link(state) as link, link.minding_the_bill():
                 result = down(link, yes=yes, newest=newest, discard=discard)
         home = f" The results are in {result.outputs}." if Path(result.outputs).exists() else ""
         self.console.say(f"Done with {link.provider.label}.{home}")
+        if total := costs.total(result, rented=link.provider.rents):
+            self.console.say(total)
         return result
 
     def run(self, *, yes: bool = False, detach: bool = False, args: Sequence[str] = ()) -> Run:
@@ -129,7 +172,7 @@ class Project:
         run = self.status().run
         if run and run.state == "running":
             self.console.say("The job is running already.")
-            with self._space.link(State(self.root)) as link:
+            with self._space.link(self._space.state()) as link:
                 run = attend(link, run, detach=detach)
         else:
             run = self.train(resume=True, detach=detach, args=args)
@@ -140,7 +183,7 @@ class Project:
     @explained()
     def status(self) -> Status:
         """The state of the machine and of the latest run."""
-        state = State(self.root)
+        state = self._space.state()
         if state.record.machine is None:
             return Status(MachineStatus("none"), state.last_run)
         from cloudtrain.verbs.status import status
@@ -160,7 +203,7 @@ class Project:
         """Pass the latest run's log to `write`: from a byte offset, or its last `tail` lines."""
         from cloudtrain.verbs.follow import Wish, show_latest_log
 
-        state, wish = State(self.root), Wish(write or self.console.log, follow, offset, tail)
+        state, wish = self._space.state(), Wish(write or self.console.log, follow, offset, tail)
         with self._space.link(state) if state.record.machine else contextlib.nullcontext() as link:
             return show_latest_log(state, link, self.console, wish)
 
@@ -169,7 +212,7 @@ class Project:
         """Every checkpoint, newest first: here, on the machine and in the bucket."""
         from cloudtrain.verbs.inventory import inventory
 
-        state = State(self.root)
+        state = self._space.state()
         if state.record.machine:
             with self._space.link(state) as link:
                 return inventory(state, link)
@@ -179,23 +222,17 @@ class Project:
 
     def stop(self, *, grace: float = STOP_SECONDS) -> Run | None:
         """Send the job SIGTERM, and SIGKILL if it is still there after `grace` seconds."""
-        with explained(), self._space.link(State(self.root)) as link:
-            run = link.agent.latest_run()
-            if run is None or run.state != "running":
-                self.console.say("No job is running.")
-                return run
-            with self.console.working("Waiting for the job to save and end"):
-                run = link.agent.stop(grace) or run
-            link.state.saw(run)
-            self.console.say(f"The job {reports.outcome(run)}.")
-            return run
+        from cloudtrain.verbs.stop import stop
+
+        with explained(), self._space.link(self._space.state()) as link:
+            return stop(link, grace)
 
     @explained()
     def ssh(self, command: Sequence[str] = ()) -> int:
         """Run a command, or a shell, where and as the job runs. Returns its exit code."""
         from cloudtrain.verbs.shell import shell
 
-        link = self._space.link(State(self.root))
+        link = self._space.link(self._space.state())
         if link.provider.rents and link.machine.root and link.machine.touched != _LOGIN:
             # What the user writes there is in no backup, so `down` must look at the disk.
             with self._space.changing() as state:

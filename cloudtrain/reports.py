@@ -3,8 +3,9 @@
 import time
 from typing import TYPE_CHECKING
 
-from cloudtrain.console import count_text, duration_text, size_text
-from cloudtrain.results import CheckpointInfo, Evaluation, Export, Fetched, Status
+from cloudtrain import costs
+from cloudtrain.console import count_text, duration_text, size_text, wrapped
+from cloudtrain.results import CheckpointInfo, Evaluation, Export, Fetched, Listed, Status
 from cloudtrain.runs import Run
 
 if TYPE_CHECKING:
@@ -19,7 +20,9 @@ def outcome(run: Run) -> str:
         "failed": f"failed with exit code {run.exit_code} after"
         if run.exit_code
         else "failed after",
-        "stopped": "was stopped after",
+        "stopped": f"was stopped at its {run.limit} limit after"
+        if run.limit
+        else "was stopped after",
         "interrupted": "was interrupted after",
     }[run.state]
     if run.ended is None and run.state != "running":
@@ -32,14 +35,35 @@ def outcome(run: Run) -> str:
 
 
 def status(status: Status) -> str:
-    machine, run = status.machine, status.run
-    lines = [f"Machine  {machine.state}" + (f": {machine.name}" if machine.name else "")]
+    machine, run, spend = status.machine, status.run, status.spend
+    rows = [("Machine", machine.state + (f": {machine.name}" if machine.name else ""))]
+    if spend and spend.ended_by:
+        rows.append(("", f"{costs.ending(spend.ended_by)}."))
     if detail := machine.detail or (machine.state == "none" and "`cloudtrain up` gets one."):
-        lines.append(f"         {detail}")
+        rows.append(("", detail))
     if run is None:
-        return "\n".join([*lines, "Job      none yet"])
-    stale = " (as last seen)" if machine.state == "unreachable" else ""
-    return "\n".join([*lines, f"Job      {outcome(run)}{stale}", f"         {run.command}"])
+        rows.append(("Job", "none yet"))
+    else:
+        stale = " (as last seen)" if machine.state == "unreachable" else ""
+        rows += [("Job", outcome(run) + stale), ("", run.command)]
+        rows += [("", count_text(run.interruptions, "spot interruption"))] * bool(run.interruptions)
+    if spend and (spend.price_per_hour or machine.provider == "aws"):
+        rows.append(("Spent", costs.so_far(spend)))
+    if spend and (limits := costs.limits(spend)):
+        rows.append(("Limits", limits))
+    if spend and spend.seconds_left is not None:
+        rows.append(("", f"the {spend.next_limit} runs out in {duration_text(spend.seconds_left)}"))
+    rows += [("Warning", warning) for warning in status.warnings]
+    return "\n".join(wrapped(text, f"{head:9}") for head, text in rows)
+
+
+def machines(found: list[Listed]) -> str:
+    def block(each: Listed) -> str:
+        folder = each.path or "not on this computer; use `fetch --id` and `down --id`"
+        rest = status(Status(each.machine, each.run, each.spend))
+        return f"Id       {each.id}\nFolder   {folder}\n{rest}"
+
+    return "\n\n".join(map(block, found)) or "No machines."
 
 
 def fetched(result: Fetched) -> str:

@@ -17,9 +17,37 @@ class MachineStatus:
 
 
 @dataclass
+class Spend:
+    """Of the machine's running time. None means unknown, or for a limit, not set."""
+
+    price_per_hour: float | None
+    currency: str | None
+    spent: float | None
+    budget: float | None
+    time: int | None
+    idle: int | None
+    next_limit: str | None = None  # budget or time, whichever comes first
+    seconds_left: int | None = None  # until then
+    ended_by: str | None = None
+
+
+@dataclass
 class Status:
     machine: MachineStatus
     run: Run | None
+    spend: Spend | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Listed:
+    """A line of `status --all`."""
+
+    id: str
+    path: str | None  # the project's folder, if this computer has its record
+    machine: MachineStatus
+    run: Run | None
+    spend: Spend | None
 
 
 @dataclass
@@ -28,6 +56,7 @@ class Up:
     changed: bool
     gpus: list[str]
     plan: list[str] | None = None  # of a dry run
+    spend: Spend | None = None
 
 
 @dataclass
@@ -36,6 +65,13 @@ class Fetched:
     files: int = 0
     bytes: int = 0
     set_aside: list[str] = field(default_factory=list)  # local files that were in the way
+
+
+@dataclass
+class Down(Fetched):
+    spent: float | None = None
+    download_cost: float | None = None  # at most
+    currency: str | None = None
 
 
 @dataclass

@@ -22,4 +22,7 @@ class Run:
     saved_step: int | None = None  # of the newest complete checkpoint
     resumed_from: str | None = None  # a checkpoint, relative to outputs
     first_step: int | None = None  # that checkpoint's
+    limit: str | None = None  # the one that stopped it
+    interruptions: int = 0  # how often a new spot machine has taken it over
+    log_joint: int = 0  # where the latest of them took up the log
     version: int = VERSION

@@ -14,6 +14,7 @@ import platformdirs
 from cloudtrain import encoding, runs
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.files import write_atomically
+from cloudtrain.limits import Terms
 from cloudtrain.runs import Run
 
 VERSION = 1
@@ -28,6 +29,10 @@ def home() -> Path:
     return platformdirs.user_data_path("cloudtrain", appauthor=False)
 
 
+def price_cache() -> Path:
+    return home() / "prices.csv"
+
+
 @dataclass
 class MachineRecord:
     provider: str
@@ -39,6 +44,8 @@ class MachineRecord:
     has_gpu: bool = False  # whether that set-up proved one
     touched: str | None = None  # the last run or login that may have written files there
     cloud: dict[str, str] = field(default_factory=dict)  # the provider's own notes
+    terms: Terms = field(default_factory=Terms)  # the limits in force
+    configured: dict[str, str] = field(default_factory=dict)  # the config's, as last seen
 
 
 @dataclass
@@ -105,10 +112,7 @@ class State:
         home().mkdir(parents=True, exist_ok=True)
         # Two first commands at once must agree on the id.
         with filelock.FileLock(home() / "ids.lock", timeout=60):
-            self.id = _read_id(self.root)
-            if not self.id and (lost := _id_by_path(self.root)):
-                self._take_id(lost)
-            self.record = self._load()
+            self._identify()
             lock = filelock.FileLock(self.folder / "lock")
             if not (self.folder / "state.json").exists():
                 self.save()
@@ -125,6 +129,12 @@ class State:
             yield
         finally:
             lock.release()
+
+    def _identify(self) -> None:
+        self.id = _read_id(self.root)
+        if not self.id and (lost := _id_by_path(self.root)):
+            self._take_id(lost)
+        self.record = self._load()
 
     def _take_id(self, project_id: str) -> None:
         self.id = project_id
@@ -144,18 +154,37 @@ class State:
         return record
 
 
+class Visit(State):
+    """A machine whose project folder is not on this computer. Its results go to `root`."""
+
+    def __init__(self, root: Path, name: str, record: Record) -> None:
+        self.root, self.id, self.record = root, name, record
+
+    def _identify(self) -> None:
+        pass
+
+    def _load(self) -> Record:
+        return self.record
+
+
 def _read_id(root: Path) -> str | None:
     found = (root / _ID_FILE).read_bytes().strip() if has_id(root) else b""
     return found.decode() if re.fullmatch(rb"[0-9a-f]{12}", found) else None
 
 
+def all_records() -> dict[str, Record]:
+    found = {}
+    for file in sorted(home().glob("projects/*/state.json")):
+        with contextlib.suppress(CloudtrainError, OSError):
+            found[file.parent.name] = encoding.load_json(file, Record, VERSION)
+    return found
+
+
 def _id_by_path(root: Path) -> str | None:
     """`git clean` deletes the id, and the machine must not be forgotten with it."""
-    for file in home().glob("projects/*/state.json"):
-        with contextlib.suppress(CloudtrainError, OSError):
-            record = encoding.load_json(file, Record, VERSION)
-            if record.path == str(root) and record.machine and record.machine.provider != "local":
-                return file.parent.name
+    for name, record in all_records().items():
+        if record.path == str(root) and record.machine and record.machine.provider != "local":
+            return name
     return None
 
 

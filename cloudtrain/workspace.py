@@ -24,8 +24,9 @@ def find_root(start: Path) -> Path:
 
 
 class Workspace:
-    def __init__(self, root: Path, console: Console) -> None:
+    def __init__(self, root: Path, console: Console, visit: State | None = None) -> None:
         self._root = root
+        self._visit = visit
         self._console = console
 
     @explained()
@@ -36,10 +37,13 @@ class Workspace:
             raise UsageError(f"{self._root / CONFIG_FILE} is missing. Run `cloudtrain init`.")
         return load_config(self._root / CONFIG_FILE)
 
+    def state(self) -> State:
+        return self._visit or State(self._root)
+
     @contextlib.contextmanager
     def changing(self) -> Iterator[State]:
         with explained():
-            state = State(self._root)
+            state = self.state()
             with state.locked():
                 yield state
 

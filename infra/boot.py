@@ -1,36 +1,47 @@
-"""A machine's first boot, and how it introduces itself."""
+"""A machine's boot scripts, and how it introduces itself."""
 
 import shlex
 from importlib.resources import files
 
-from cloudtrain.aws_errors import tolerating
+from cloudtrain.books import Books
 from cloudtrain.infra.cloud import Cloud
 
 USER = "ubuntu"
-IDLE_FILE = ".cloudtrain-idle-seconds"
-_KEY = "host-key"
+STOP_COMMAND = "sudo -n bash /var/lib/cloudtrain/aws.sh stop"
 
 
-def user_data(cloud: Cloud, public_key: str, idle: str) -> str:
-    scripts = files("cloudtrain.templates") / "boot"
-    # A link that can write this one object, since a bare image has no AWS tools.
-    link = cloud.s3.generate_presigned_url("put_object", {"Bucket": cloud.name, "Key": _KEY}, 1800)
-    values = {
+def user_data(cloud: Cloud, inputs: dict[str, str], *, spot: bool) -> str:
+    link = cloud.s3.generate_presigned_url("get_object", {"Bucket": cloud.name, "Key": "key"})
+    settings = {
         "LOGIN": USER,
-        "PUBLIC_KEY": public_key,
-        "INTRODUCTION_URL": link,
-        "IDLE_SECONDS": idle,
-        "IDLE_FILE": IDLE_FILE,
-        "WATCHDOG": (scripts / "watchdog.sh").read_text("utf-8"),
+        "NAME": cloud.name,
+        "PROJECT": inputs["project"],
+        "REGION": cloud.region,
+        "PUBLIC_KEY": inputs["public_key"],
+        "BUCKET_URL": link.partition("/key?")[0],
+        "GROUP_URL": cloud.autoscaling.meta.endpoint_url if spot else "",
     }
-    settings = "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items())
-    return f"#!/bin/bash\n{settings}{(scripts / 'first_boot.sh').read_text('utf-8')}"
+    values = {
+        "SETTINGS": _assignments(settings),
+        "BACKSTOP": inputs["backstop"],
+        "AWS": _script("aws.sh"),
+        "EACH_BOOT": _script("each_boot.sh"),
+        "WATCHDOG": (files("cloudtrain.agent") / "watchdog.sh").read_text("utf-8"),
+    }
+    return f"#!/bin/bash\n{_assignments(values)}{_script('first_boot.sh')}"
 
 
-def introduction(cloud: Cloud) -> tuple[str, str] | None:
-    """The machine's SSH port and host key, once it has put them in the bucket."""
-    with tolerating("NoSuchKey"):
-        text = cloud.s3.get_object(Bucket=cloud.name, Key=_KEY)["Body"].read().decode()
-        port, kind, key = text.split()[:3]
-        return port, f"{kind} {key}"
-    return None
+def introduction(books: Books, instance: str) -> tuple[str, str] | None:
+    """The instance's SSH port and host key, once it has put them in the bucket."""
+    if not (text := books.get(f"hosts/{instance}")):
+        return None
+    port, kind, key = text.decode().split()[:3]
+    return port, f"{kind} {key}"
+
+
+def _script(name: str) -> str:
+    return (files("cloudtrain.templates") / "boot" / name).read_text("utf-8")
+
+
+def _assignments(values: dict[str, str]) -> str:
+    return "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items())

@@ -9,7 +9,7 @@ class InstanceType(NamedTuple):
     number: int
 
 
-# Cheapest first, by the list prices of us-east-1. Whole NVIDIA GPUs on x86 only.
+# Where no price is known, they are tried in this order. Whole NVIDIA GPUs on x86 only.
 _TYPES = [
     InstanceType(*row)
     for row in [
@@ -48,6 +48,7 @@ _TYPES = [
 ]
 # `any` never falls back on a machine that costs several times as much.
 _ANY = ("T4", "L4", "A10G")
+TYPE_NAMES = [kind.name for kind in _TYPES]
 GPUS = list(dict.fromkeys(kind.gpu for kind in _TYPES))
 # The nearest that AWS still rents, for the GPUs that it has retired.
 SUCCESSORS = {"K80": "T4", "V100": "A10G"}

@@ -1,21 +1,32 @@
 """One machine's corner of an AWS account: a region, and a name that all its resources carry."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import boto3
+import botocore.session
 from botocore.config import Config
+from botocore.loaders import Loader
 
 if TYPE_CHECKING:
+    from mypy_boto3_autoscaling import AutoScalingClient
     from mypy_boto3_ec2 import EC2Client
     from mypy_boto3_iam import IAMClient
+    from mypy_boto3_pricing import PricingClient
     from mypy_boto3_s3 import S3Client
+    from mypy_boto3_service_quotas import ServiceQuotasClient
     from mypy_boto3_ssm import SSMClient
     from mypy_boto3_sts import STSClient
 
 TAG = "cloudtrain:machine"
 _PATIENCE = Config(connect_timeout=10, retries={"mode": "standard", "max_attempts": 4})
+
+# For what we can do without.
+_BRIEFLY = Config(
+    connect_timeout=4, read_timeout=8, retries={"mode": "standard", "max_attempts": 1}
+)
+_PRICING_REGIONS = {"cn": "cn-northwest-1", "eu": "eu-central-1", "ap": "ap-south-1"}
 
 
 @dataclass
@@ -26,6 +37,10 @@ class Cloud:
     @property
     def in_china(self) -> bool:
         return self.region.startswith("cn-")
+
+    @property
+    def currency(self) -> str:
+        return "CNY" if self.in_china else "USD"
 
     @property
     def partition(self) -> str:
@@ -44,8 +59,15 @@ class Cloud:
         return [{"ResourceType": kind, "Tags": self.tags} for kind in kinds]
 
     @cached_property
+    def autoscaling(self) -> "AutoScalingClient":
+        return self._session.client("autoscaling", config=_PATIENCE)
+
+    @cached_property
     def ec2(self) -> "EC2Client":
-        return self._session.client("ec2", config=_PATIENCE)
+        return self.ec2_in(self.region)
+
+    def ec2_in(self, region: str) -> "EC2Client":
+        return self._session.client("ec2", region, config=_PATIENCE)
 
     @cached_property
     def ec2_once(self) -> "EC2Client":
@@ -56,6 +78,15 @@ class Cloud:
     @cached_property
     def iam(self) -> "IAMClient":
         return self._session.client("iam", config=_PATIENCE)
+
+    @cached_property
+    def pricing(self) -> "PricingClient":
+        region = _PRICING_REGIONS.get(self.region[:2], "us-east-1")
+        return self._session.client("pricing", region, config=_BRIEFLY)
+
+    @cached_property
+    def quotas(self) -> "ServiceQuotasClient":
+        return self._session.client("service-quotas", config=_BRIEFLY)
 
     @cached_property
     def s3(self) -> "S3Client":
@@ -71,7 +102,15 @@ class Cloud:
 
     @cached_property
     def _session(self) -> boto3.Session:
-        return boto3.Session(region_name=self.region)
+        core = botocore.session.get_session()
+        core.register_component("data_loader", _loader())
+        return boto3.Session(botocore_session=core, region_name=self.region)
+
+
+@cache
+def _loader() -> Loader:
+    """Shared, since reading EC2's description takes longer than most calls."""
+    return Loader()
 
 
 def s3_client(session: boto3.Session) -> "S3Client":

@@ -18,9 +18,9 @@ from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra import plugin
 from cloudtrain.infra.cloud import Cloud
+from cloudtrain.infra.failover import Attempt, NoRoomError
 from cloudtrain.infra.pulumi_cli import find_pulumi
-from cloudtrain.infra.resources import KINDS
-from cloudtrain.infra.resources.instance import NoRoomError
+from cloudtrain.infra.resources import KINDS, SPOT_ONLY
 
 _STACK = "machine"
 _report_unraisable = sys.unraisablehook
@@ -52,20 +52,23 @@ class Deployment:
             raise _ours(error) from error
         return {name: output.value for name, output in outputs.items()}
 
-    def destroy(self) -> None:
+    def destroy(self, *, spot: bool) -> None:
         # Pulumi doesn't know what a killed `up` was in the middle of, and may itself be broken.
         # So the last word is with the sweep, which goes by name and tag.
         if (self._folder / "state").exists():
             with contextlib.suppress(automation.CommandError, CloudtrainError):
                 self._stack(None).destroy(color="never", suppress_progress=True)
-        failures = []
+        failures: list[str] = []
         for name, kind in KINDS.items():
+            # The bucket stays while anything else does, so that `status --all` still shows it.
+            if (name in SPOT_ONLY and not spot) or (name == "Bucket" and failures):
+                continue
             try:
                 with aws_errors.explained():
                     kind.delete(self._cloud)
             except CloudtrainError as error:
                 failures.append(f"{name}: {error}")
-                if name == "Instance":
+                if name in ("Group", "Instance"):
                     break  # all the rest is in use
         if failures:
             raise CloudtrainError(
@@ -120,5 +123,5 @@ def _ours(error: automation.CommandError) -> CloudtrainError:
         return CloudtrainError(
             f"Pulumi failed. Run the command again, or `cloudtrain down` to clean up.\n{error}"
         )
-    kind, message = json.loads(bytes.fromhex(match[1]))
-    return (NoRoomError if kind == NoRoomError.__name__ else CloudtrainError)(message)
+    message, tried = json.loads(bytes.fromhex(match[1]))
+    return CloudtrainError(message) if tried is None else NoRoomError([Attempt(*a) for a in tried])

@@ -1,17 +1,25 @@
 """What could be rented for a config, found out without renting anything."""
 
+import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import boto3
 
+from cloudtrain import aws_errors, state
 from cloudtrain.config import Config
-from cloudtrain.errors import UsageError
-from cloudtrain.infra import catalog
+from cloudtrain.errors import CloudtrainError, UsageError
+from cloudtrain.infra import catalog, prices
 from cloudtrain.infra.cloud import Cloud, where
+from cloudtrain.infra.failover import Attempt
 from cloudtrain.infra.images import Image, find_image
+from cloudtrain.infra.prices import Price
 from cloudtrain.recipes.compatibility import TABLE, is_model
 from cloudtrain.recipes.stacks import Target
 from cloudtrain.spelling import nearest
+
+if TYPE_CHECKING:
+    from mypy_boto3_ec2.type_defs import InstanceTypeInfoTypeDef
 
 _ROOM_GIGABYTES = 60
 
@@ -23,10 +31,20 @@ class Offer:
     image: Image
     disk: int
     target: Target | None  # the first type's GPU
+    spot: bool
+    prices: dict[tuple[str, str], Price]  # by place, where known
+    vcpus: dict[str, int]  # by type
 
     @property
     def types(self) -> list[str]:
         return list(dict.fromkeys(kind for kind, _ in self.places))
+
+    def prices_of(self, kind: str) -> list[Price]:
+        """In each zone, cheapest first."""
+        return sorted(price for place, price in self.prices.items() if place[0] == kind)
+
+    def cheapest(self, kind: str) -> float:
+        return next((price.amount for price in self.prices_of(kind)), math.inf)
 
 
 def regions(config: Config) -> list[str]:
@@ -44,6 +62,8 @@ def regions(config: Config) -> list[str]:
             raise config.error(
                 "machine.regions", f"`{region}` is unknown. {nearest(region, known)}"
             )
+    if len({Cloud(region).partition for region in wanted}) > 1:
+        raise config.error("machine.regions", "no account has all these. List China's alone.")
     return wanted
 
 
@@ -58,24 +78,23 @@ def wanted_types(config: Config) -> list[str]:
     return [kind.name for kind in types]
 
 
-def find_offers(config: Config, data_size: int) -> list[Offer]:
-    types, offers = wanted_types(config), []
+def find_offers(config: Config, data_size: int) -> tuple[list[Offer], list[Attempt]]:
+    """One for each region that has any, and the regions that would not say."""
+    types, offers, refusals = wanted_types(config), [], {}
     clouds = [Cloud(region) for region in regions(config)]
     for cloud in clouds:
-        if not (places := _places(cloud, types)):
-            continue
-        targets = {kind: _inspect(cloud, config, kind) for kind in dict(places)}
-        places = _suiting_the_stack(config, places, targets)
-        target = targets[places[0][0]]
-        image = find_image(cloud, target.architecture.image if target else "ubuntu-24.04")
-        least = image.gigabytes + data_size // 10**9
-        # Room for the stack and checkpoints, and for an archive beside what it unpacks to.
-        disk = config.machine.disk or least + 2 * data_size // 10**9 + _ROOM_GIGABYTES
-        if disk < least:
-            raise config.error("machine.disk", f"image and project need {least} GB. Ask for more.")
-        offers.append(Offer(cloud.region, places, image, disk, target))
+        try:
+            with aws_errors.explained():
+                if places := _places(cloud, types):
+                    offers.append(_offer(cloud, config, places, data_size))
+        except UsageError:
+            raise
+        except CloudtrainError as error:
+            refusals[cloud.region] = error
     if offers:
-        return offers
+        return offers, [Attempt("any type", region, str(e)) for region, e in refusals.items()]
+    if refusals:
+        raise next(iter(refusals.values()))
 
     missing = f"is not offered in {', '.join(cloud.region for cloud in clouds)}."
     if config.machine.instance_type:
@@ -85,6 +104,31 @@ def find_offers(config: Config, data_size: int) -> list[Offer]:
     if successor := catalog.SUCCESSORS.get(gpu):
         raise config.error("machine.gpu", f"the {gpu} {missing} The nearest is `gpu: {successor}`.")
     raise config.error("machine.gpu", f"`{gpu}` {missing} Add others to `regions`.")
+
+
+def _offer(cloud: Cloud, config: Config, places: list[tuple[str, str]], data_size: int) -> Offer:
+    types, spot = list(dict(places)), config.machine.spot
+    pages = cloud.ec2.get_paginator("describe_instance_types").paginate(InstanceTypes=types)  # type: ignore[arg-type]
+    kinds = {str(k["InstanceType"]): k for page in pages for k in page["InstanceTypes"]}
+    targets = {name: _inspect(config, kinds[name]) for name in types}
+    places = _suiting_the_stack(config, places, targets)
+    if spot:
+        quoted = prices.spot(cloud, types)
+    else:
+        listed = prices.listed(cloud, types, state.price_cache())
+        quoted = {place: listed[place[0]] for place in places if place[0] in listed}
+    known = {place: quoted[place] for place in places if place in quoted}
+    places.sort(key=lambda place: known[place].amount if place in known else math.inf)
+
+    target = targets[places[0][0]]
+    image = find_image(cloud, target.architecture.image if target else "ubuntu-24.04")
+    least = image.gigabytes + data_size // 10**9
+    # Room for the stack and checkpoints, and for an archive beside what it unpacks to.
+    disk = config.machine.disk or least + 2 * data_size // 10**9 + _ROOM_GIGABYTES
+    if disk < least:
+        raise config.error("machine.disk", f"image and project need {least} GB. Ask for more.")
+    vcpus = {name: kind["VCpuInfo"]["DefaultVCpus"] for name, kind in kinds.items()}
+    return Offer(cloud.region, places, image, disk, target, spot, known, vcpus)
 
 
 def _suiting_the_stack(
@@ -118,9 +162,9 @@ def _offerings(cloud: Cloud, types: list[str]) -> list[tuple[str, str]]:
     ]
 
 
-def _inspect(cloud: Cloud, config: Config, name: str) -> Target | None:
+def _inspect(config: Config, kind: "InstanceTypeInfoTypeDef") -> Target | None:
     """Refuse a type that can't do the job. Returns its GPU, if that is to be used."""
-    (kind,) = cloud.ec2.describe_instance_types(InstanceTypes=[name])["InstanceTypes"]  # type: ignore[list-item]
+    name = kind["InstanceType"]
     if "x86_64" not in kind["ProcessorInfo"]["SupportedArchitectures"]:
         raise config.error("machine.instance_type", f"{name} is not x86. Choose one that is.")
     gpu, number = config.machine.wanted_gpu

@@ -59,7 +59,7 @@ def _reported() -> Iterator[None]:
         with aws_errors.explained():
             yield
     except CloudtrainError as error:
-        report = json.dumps([type(error).__name__, str(error)]).encode().hex()
+        report = json.dumps([str(error), getattr(error, "attempts", None)]).encode().hex()
         raise RuntimeError(ERROR_MARK + report) from None
 
 

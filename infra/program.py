@@ -1,4 +1,4 @@
-"""The Pulumi program for one on-demand machine."""
+"""The Pulumi program for one machine: an on-demand instance, or a spot group."""
 
 import json
 from collections.abc import Sequence
@@ -9,35 +9,39 @@ from cloudtrain.infra.cloud import Cloud
 from cloudtrain.infra.offers import Offer
 
 
-def machine(cloud: Cloud, offer: Offer, public_key: str, idle: int) -> None:
+def machine(cloud: Cloud, offer: Offer, boot: dict[str, str]) -> None:
+    """`boot` holds what the boot scripts need."""
+
     def resource(
-        kind: str,
-        gives: Sequence[str] = (),
-        after: Sequence[pulumi.Resource] = (),
-        **inputs: pulumi.Input[str],
+        kind: str, gives: Sequence[str] = (), after: Sequence[str] = (), **inputs: pulumi.Input[str]
     ) -> dict[str, pulumi.Output[str]]:
         properties = {"region": cloud.region, "name": cloud.name, **inputs, **dict.fromkeys(gives)}
-        options = pulumi.ResourceOptions(depends_on=list(after))
+        options = pulumi.ResourceOptions(depends_on=[made[other] for other in after])
         made[kind] = pulumi.CustomResource(f"cloudtrain:aws:{kind}", kind, properties, options)
         return {name: getattr(made[kind], name) for name in gives}
 
     made: dict[str, pulumi.CustomResource] = {}
+    # First made and last deleted: by it, `status --all` finds whatever else there is.
     resource("Bucket")
-    resource("Role")
-    zones = sorted({zone for _, zone in offer.places})
-    network = resource("Network", gives=["vpc", "subnets"], zones=json.dumps(zones))
-    firewall = resource("Firewall", gives=["group"], vpc=network["vpc"])
-    instance = resource(
-        "Instance",
-        gives=["instance"],
-        after=[made["Bucket"], made["Role"]],
-        places=json.dumps(offer.places),
-        subnets=network["subnets"],
-        group=firewall["group"],
-        image=offer.image.id,
-        root_device=offer.image.root_device,
-        disk=str(offer.disk),
-        public_key=public_key,
-        idle=str(idle),
-    )
-    pulumi.export("instance", instance["instance"])
+    resource("Role", (), ["Bucket"], spot="yes" if offer.spot else "")
+    zones = json.dumps(sorted({zone for _, zone in offer.places}))
+    network = resource("Network", ["vpc", "subnets"], ["Bucket"], zones=zones)
+    firewall = resource("Firewall", ["group"], (), vpc=network["vpc"])
+    where: dict[str, pulumi.Input[str]] = {
+        "places": json.dumps(offer.places),
+        "subnets": network["subnets"],
+    }
+    what: dict[str, pulumi.Input[str]] = {
+        "group": firewall["group"],
+        "image": offer.image.id,
+        "root_device": offer.image.root_device,
+        "disk": str(offer.disk),
+        **boot,
+    }
+    if offer.spot:
+        resource("Template", (), ["Role"], **what)
+        resource("Group", (), ["Template"], **where)
+    else:
+        instance = resource("Instance", ["instance", "type", "tried"], ["Role"], **what, **where)
+        for name, value in instance.items():
+            pulumi.export(name, value)

@@ -11,7 +11,13 @@ from cloudtrain.recipes.site import Site, Step, zipped
 from cloudtrain.transfer.manifest import hash_block
 
 _PYTHONS = ((3, 11), (3, 14))
-_PARTS = ("*.py", "agent/*.py", "checkpoints/*.py", "transfer/*.py")
+_PARTS = [("cloudtrain", "*.py agent/*.py agent/*.sh checkpoints/*.py transfer/*.py")]
+# A spot machine's replacement runs the recipes on itself.
+_RENTED_PARTS = [
+    ("cloudtrain", "hosts/__init__.py hosts/base.py hosts/local.py"),
+    ("cloudtrain.recipes", "*.py *.toml locks/*.* scripts/*.* cloudtrain_detection/*.py"),
+    ("cloudtrain.infra", "*.py resources/*.py"),
+]
 # It starts, finds no request and ends; unless the Python under it has changed.
 _NO_PROJECT = ("serve", "/", "/", "outputs", "")
 
@@ -45,11 +51,12 @@ def _folder(root: str, backs_up: bool) -> str:
 
 
 def _files(backs_up: bool) -> dict[str, bytes]:
-    package = Path(str(files("cloudtrain")))
-    paths = sorted(path for part in _PARTS for path in package.glob(part))
+    found = {}
+    for package, patterns in _PARTS + _RENTED_PARTS * backs_up:
+        folder = Path(str(files(package)))
+        for path in sorted(path for pattern in patterns.split() for path in folder.glob(pattern)):
+            name = path.relative_to(folder).as_posix()
+            found[f"{package.replace('.', '/')}/{name}"] = path.read_bytes()
     lock = files("cloudtrain.recipes") / "locks" / ("agent-aws.txt" if backs_up else "agent.txt")
-    return {
-        "requirements.txt": lock.read_bytes(),
-        "__main__.py": (package / "agent" / "__main__.py").read_bytes(),
-        **{path.relative_to(package.parent).as_posix(): path.read_bytes() for path in paths},
-    }
+    main = found["cloudtrain/agent/__main__.py"]
+    return {"requirements.txt": lock.read_bytes(), "__main__.py": main, **found}

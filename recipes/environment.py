@@ -1,7 +1,7 @@
 """The project's own Python environment: the stack, then its requirements."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from cloudtrain.recipes import conda_forge, python, uv
@@ -18,6 +18,7 @@ class Environment:
     work: str
     stack: Stack
     requirements: str | None
+    versions: list[str] = field(default_factory=list)  # to keep to, where they still resolve
 
     @property
     def python(self) -> str:
@@ -79,6 +80,15 @@ class Environment:
         site.must([*venv, "--allow-existing", "--prompt", self._name], unusable)
 
     def _complete(self) -> None:
+        if self.versions:
+            same = "\n".join(self.versions).encode()
+            if not self.site.run(
+                self._wanted("--constraints=-"), cwd=self.work, stdin=same
+            ).exit_code:
+                return
+            self.site.console.say(
+                "The earlier machine's versions don't resolve; taking the nearest."
+            )
         # uv keeps installed versions where it can, so the pins give way only to a requirement.
         self.site.must(
             self._wanted(),

@@ -7,9 +7,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import platformdirs
-from uv import find_uv_bin
-
 from cloudtrain.errors import UnreachableError
 from cloudtrain.recipes.index import index_variables, mirror_variables
 from cloudtrain.recipes.probe import script
@@ -40,6 +37,10 @@ def _install(site: Site) -> None:
 
 
 def _download(site: Site) -> bytes:
+    # Only the client has these.
+    import platformdirs
+    from uv import find_uv_bin
+
     name = "pip.ini" if os.name == "nt" else "pip.conf"
     folders = [
         Path("/etc"),

@@ -20,6 +20,8 @@ def test_stop_give_back_and_resume_on_a_new_machine(project):
     assert project.json("status") == {
         "machine": {"state": "none", "provider": None, "name": None, "detail": None},
         "run": None,
+        "spend": None,
+        "warnings": [],
     }
     assert project.json("up", "--yes")["changed"]
     assert "nothing changed" in project("up").err

@@ -13,7 +13,7 @@ from cloudtrain.agent import rpc
 from cloudtrain.errors import CloudtrainError, explained
 from cloudtrain.harvest import Harvest
 from cloudtrain.runs import Run
-from cloudtrain.transfer.bucket import Bucket
+from cloudtrain.transfer.bucket import Bucket, Snapshot
 from cloudtrain.transfer.engine import send
 from cloudtrain.transfer.manifest import PIECE_SIZE
 from cloudtrain.transfer.staging import Staging
@@ -68,7 +68,7 @@ def test_any_tree_passes_through_the_bucket_and_nothing_is_sent_twice(rig, tmp_p
         bucket, before = Bucket(s3, "backup"), len(rig.calls)
         files = source.describe(walk(source.root))
         assert not send(files, source, bucket)
-        bucket.commit(run, Harvest(files))
+        bucket.commit(Snapshot(run, Harvest(files)), 1, lambda: 1)
         return sum(call.action == "PutObject" for call in rig.calls[before:])
 
     for seed in range(6):

@@ -14,11 +14,26 @@ def main(verb: str, home: str, work: str, outputs: str, pattern: str, *arguments
         from cloudtrain.agent.service import Service
 
         gc.set_threshold(200_000)  # file lists are many objects and little garbage
-        serve(Service(place))
-    elif verb == "supervise":
-        from cloudtrain.agent.supervisor import supervise
+        service = Service(place)
+        serve(service, service.called)
+    elif verb in ("supervise", "recover"):
+        from cloudtrain.agent.launch import receive
+        from cloudtrain.agent.supervisor import Supervisor
 
-        supervise(place)
+        if (job := receive()) and verb == "supervise":
+            Supervisor(place, job).run()
+        elif job:
+            from cloudtrain.agent.recovery import recover
+
+            recover(place, job)
+    elif verb == "guard":
+        from cloudtrain.agent.guard import Guard
+
+        Guard(place).run()
+    elif verb == "boot":
+        from cloudtrain.agent.boot import at_boot
+
+        at_boot(place)
     elif verb == "data":
         from cloudtrain.agent.data import provide
 

@@ -18,11 +18,20 @@ class _Variables:
     version: int = _VERSION
 
 
-def remember(place: Place, project: dict[str, str], login: dict[str, str] | None = None) -> None:
+def remember(
+    place: Place, project: dict[str, str] | None, login: dict[str, str] | None = None
+) -> None:
     old = _load(place)
-    new = replace(old, project=project, login=old.login if login is None else login)
+    given = {"project": project, "login": login}
+    new = replace(old, **{name: each for name, each in given.items() if each is not None})  # type: ignore[arg-type]
     if new != old:
         encoding.save_json(place.home / "variables.json", new)
+
+
+def of_login(place: Place) -> dict[str, str]:
+    # Outside a login, the system's programs are often not on the PATH.
+    env = {**os.environ, **_load(place).login}
+    return env | {"PATH": f"{env.get('PATH', os.defpath)}:/usr/sbin:/sbin"}
 
 
 def activated(place: Place) -> dict[str, str]:

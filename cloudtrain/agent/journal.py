@@ -12,8 +12,11 @@ from cloudtrain import checkpoints, encoding, outputs, runs
 from cloudtrain.agent import processes, safeguard, shelter
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.progress import logged_step
+from cloudtrain.errors import CloudtrainError
 from cloudtrain.logs import LogFiles
 from cloudtrain.runs import Run
+
+_RECORD_WAIT = 600
 
 
 class RunFolder:
@@ -22,7 +25,8 @@ class RunFolder:
         self.id = run_id
         self.folder = place.home / "runs" / run_id
         self.log = LogFiles(self.folder, run_id)
-        self.stop_request = self.folder / "stop"
+        self._stop = self.folder / "stop"
+        self._limit = self.folder / "limit"
         self._record = self.folder / "run.json"
         self._supervisor = self.folder / "supervisor"
 
@@ -31,8 +35,8 @@ class RunFolder:
         pointer = place.home / "latest-run"
         return cls(place, os.readlink(pointer)) if pointer.is_symlink() else None
 
-    def begin(self, run: Run, supervisor: int) -> None:
-        self._supervisor.write_text(processes.identity(supervisor))
+    def begin(self, run: Run, supervisor: int | None) -> None:
+        self._supervisor.write_text(processes.identity(supervisor) if supervisor else "")
         self.save(run)
         draft = self.folder / "pointer"
         draft.symlink_to(self.id)
@@ -63,9 +67,30 @@ class RunFolder:
         with exclusive(self.folder / "finish.lock"):
             if (run := self.stored()).state != "running":
                 return run
-            state: runs.RunState = "stopped" if self.stop_request.exists() else "interrupted"
+            state: runs.RunState = "interrupted" if self.stop_grace is None else "stopped"
             last_sign = max(file.stat().st_mtime for file in self.folder.glob("*.log"))
             return self.finish(replace(run, state=state, ended=last_sign))
+
+    def stop(self, grace: float, limit: str | None = None) -> Run:
+        if self.current().state == "running":
+            # Both are small enough to lie in their inodes, so a full disk can't refuse them.
+            for link, text in ((self._limit, limit), (self._stop, str(grace))):
+                link.unlink(missing_ok=True)
+                if text:
+                    link.symlink_to(text)
+        deadline = time.monotonic() + grace + _RECORD_WAIT
+        # Again and again, since the job may be only just starting.
+        while (run := self.current()).state == "running":
+            if time.monotonic() > deadline:
+                raise CloudtrainError("The job survives SIGKILL. Look with `cloudtrain ssh`.")
+            processes.end(self.id, self.supervisor(), grace)
+            time.sleep(0.02)
+        return run
+
+    @property
+    def stop_grace(self) -> float | None:
+        """None unless someone has asked the job to stop."""
+        return float(os.readlink(self._stop)) if self._stop.is_symlink() else None
 
     def with_steps(self, run: Run) -> Run:
         newest = checkpoints.newest(self.place.survey(writing=run.state == "running"))
@@ -81,6 +106,8 @@ class RunFolder:
                 with self.log.file(self.log.starts()[-1]).open("a") as log:
                     print(f"[cloudtrain] Put back {run.resumed_from}, which was lost.", file=log)
         run = replace(self.with_steps(run), ended=run.ended or time.time())
+        if run.state == "stopped" and self._limit.is_symlink():
+            run.limit = os.readlink(self._limit)
         with contextlib.suppress(OSError):
             self.publish(run)
         self.save(run)

@@ -14,6 +14,8 @@ from cloudtrain.agent.journal import RunFolder
 from cloudtrain.agent.place import Place
 from cloudtrain.checkpoints import Checkpoint
 from cloudtrain.errors import CloudtrainError
+from cloudtrain.files import write_atomically
+from cloudtrain.needs import Needs
 from cloudtrain.runs import Run
 
 
@@ -25,7 +27,9 @@ class Job:
     secrets: dict[str, str]  # never written to a disk
     resume: bool
     resume_args: list[str]
-    bucket: tuple[str, str] | None  # name and region
+    files: dict[str, str]  # texts to write into the work folder first
+    needs: Needs | None = None  # for a spot machine's replacement
+    version: int = 1
 
 
 def launch(place: Place, job: Job) -> tuple[Run, list[str]]:
@@ -37,20 +41,35 @@ def launch(place: Place, job: Job) -> tuple[Run, list[str]]:
         safeguard.settle(place, before)
     folder = RunFolder(place, job.id)
     folder.folder.mkdir(parents=True)
+    run = Run(job.id, job.command, "running", time.time())
+    notes = get_ready(place, run, job)
+    hand_over(folder, run, job, "supervise")
+    return run, notes
+
+
+def get_ready(place: Place, run: Run, job: Job) -> list[str]:
     place.output_dir.mkdir(parents=True, exist_ok=True)
     environment.remember(place, job.env)
-    run = Run(job.id, job.command, "running", time.time())
+    write_files(place, job.files)
+    safeguard.settle(place, run)  # after a reboot, the same run has a protected copy already
+    run.resumed_from = run.first_step = None
     notes = _resume(place, run) if job.resume else []
     if run.resumed_from and job.resume_args:
         path = str(place.output_dir / run.resumed_from)
         run.command += " " + shlex.join(w.replace("{checkpoint}", path) for w in job.resume_args)
-
     shelter.build(place)
-    # This interpreter, its options and the agent's folder, without our own arguments.
-    agent = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
-    with folder.log.file(0).open("ab") as log:
+    return notes
+
+
+def write_files(place: Place, texts: dict[str, str]) -> None:
+    for path, text in texts.items():
+        write_atomically(place.work / path, text.encode())
+
+
+def hand_over(folder: RunFolder, run: Run, job: Job, verb: str) -> None:
+    with folder.log.file(max(folder.log.starts(), default=0)).open("ab") as log:
         supervisor = subprocess.Popen(
-            [*agent, "supervise", *place.arguments],
+            folder.place.command(verb),
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -61,7 +80,12 @@ def launch(place: Place, job: Job) -> tuple[Run, list[str]]:
     with supervisor.stdin:
         folder.begin(run, supervisor.pid)
         supervisor.stdin.write(encoding.pack(job))
-    return run, notes
+
+
+def receive() -> Job | None:
+    """The job arrives on stdin, secrets and all, and only once the run has its record."""
+    order = sys.stdin.buffer.read()
+    return encoding.convert(encoding.unpack(order), Job) if order else None
 
 
 def _resume(place: Place, run: Run) -> list[str]:

@@ -1,5 +1,6 @@
 """Where one project's things lie on the machine."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,8 +30,27 @@ class Place:
         return self.home / "lineage.json"
 
     @property
-    def arguments(self) -> list[str]:
-        return [str(self.home), str(self.work), self.outputs, self.pattern]
+    def root(self) -> Path:
+        """What all projects share."""
+        return self.home.parents[1]
+
+    @property
+    def agent(self) -> Path:
+        return Path(sys.argv[0]).parent
+
+    @property
+    def restored_mark(self) -> Path:
+        """There once a spot machine has all that its bucket does."""
+        return self.home / "restored"
+
+    @property
+    def failed_boot_mark(self) -> Path:
+        return self.home / "failed-boot"
+
+    def command(self, verb: str) -> list[str]:
+        # This interpreter, its options and the agent's folder, without our own arguments.
+        agent = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
+        return [*agent, verb, str(self.home), str(self.work), self.outputs, self.pattern]
 
     def tree(self, index: str = "index") -> Tree:
         staging = Staging(self.home / "staging", durable=False)

@@ -18,8 +18,11 @@ def identity(pid: int) -> str:
         state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
         return ""
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return "" if state == b"Z" else f"{pid} {int(fields[18])} {boot}"
+    return "" if state == b"Z" else f"{pid} {int(fields[18])} {boot_id()}"
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def find(known: str) -> int | None:

@@ -34,7 +34,8 @@ def signature(method: Callable[..., object]) -> tuple[list[Any], Any]:
     return list(hints.values()), result
 
 
-def serve(service: object) -> None:
+def serve(service: object, called: Callable[[str], None]) -> None:
+    """`called` hears each call's name, before and after."""
     # Nothing else may write into the stream.
     replies = open(os.dup(1), "wb")  # noqa: SIM115
     for descriptor in (1, 2):
@@ -47,7 +48,9 @@ def serve(service: object) -> None:
             name, arguments = read_frame(sys.stdin.buffer.read)
         except EOFError:
             return
+        called(name)
         reply = frame(_answer(service, name, arguments))
+        called(name)
 
 
 def _answer(service: object, name: str, arguments: list[object]) -> tuple[int, object]:

@@ -19,7 +19,7 @@ class Scribe:
         self._log = log
         self._masker = Masker(secrets)
         self._lock = threading.Lock()
-        self._start = 0
+        self._start = max(log.starts(), default=0)
         self._output, self.input = os.pipe()
         self._reader = threading.Thread(target=self._copy, daemon=True)
         self._reader.start()

@@ -5,21 +5,23 @@ import time
 from dataclasses import dataclass
 from typing import TextIO
 
-from cloudtrain import outputs
-from cloudtrain.agent import environment, gather, launch, lock, processes
+from cloudtrain import encoding, outputs
+from cloudtrain.agent import activity, boot, environment, gather, launch, lock, meter, stop_command
+from cloudtrain.agent.health import BackupHealth
 from cloudtrain.agent.journal import RunFolder
 from cloudtrain.agent.place import Place
+from cloudtrain.agent.rental import Rental
 from cloudtrain.checkpoints import Checkpoint
-from cloudtrain.errors import CloudtrainError
-from cloudtrain.files import write_atomically
 from cloudtrain.harvest import Harvest, Scope
+from cloudtrain.limits import Account, Terms
 from cloudtrain.lineage import Lineage
 from cloudtrain.logs import Part
 from cloudtrain.runs import Run
 from cloudtrain.transfer.manifest import Contents, Manifest, Piece, contents, fingerprint
 
 _LOG_WAIT = 5
-_RECORD_WAIT = 600
+# Asking how things stand keeps no machine from stopping.
+_ONLOOKERS = ("latest_run", "situation", "log", "next_log", "standing", "backup_health")
 
 
 @dataclass
@@ -36,6 +38,10 @@ class Service:
         self._tree = place.tree()
         self._before_setup: Manifest = {}
         self._lock: TextIO | None = None
+
+    def called(self, name: str) -> None:
+        if name not in _ONLOOKERS:
+            activity.renew_lease(self._place)
 
     # Runs
 
@@ -59,21 +65,12 @@ class Service:
         assert self._lock
         with self._lock:
             self._lock = None
+            activity.hold(self._place, 0)
             return launch.launch(self._place, job)
 
     def stop(self, grace: float) -> Run | None:
         folder = RunFolder.latest(self._place)
-        if folder is None or folder.current().state != "running":
-            return self.latest_run()
-        write_atomically(folder.stop_request, str(grace).encode())
-        deadline = time.monotonic() + grace + _RECORD_WAIT
-        # Again and again, since the job may be only just starting.
-        while (run := folder.current()).state == "running":
-            if time.monotonic() > deadline:
-                raise CloudtrainError("The job survives SIGKILL. Look with `cloudtrain ssh`.")
-            processes.end(folder.id, folder.supervisor(), grace)
-            time.sleep(0.02)
-        return run
+        return folder.stop(grace) if folder else None
 
     def log(self, run_id: str, offset: int, tail: int | None) -> tuple[Part, Run]:
         """A part of the log, and the run as it was before the reading."""
@@ -91,11 +88,41 @@ class Service:
                 return part, run
             time.sleep(0.01 if waited < 0.5 else 0.1)
 
+    def backup_health(self) -> BackupHealth:
+        return BackupHealth.of(self._place)
+
+    # Limits
+
+    def arm(self, terms: Terms, now: float, rental: Rental | None) -> None:
+        if rental:
+            encoding.save_json(Rental.file(self._place), rental)
+        meter.adopt(self._place, terms, now)
+        boot.disarm(self._place) if terms.are_idle else boot.arm(self._place)
+
+    def hold(self, seconds: float) -> None:
+        activity.hold(self._place, seconds)
+
+    def standing(self) -> tuple[Account | None, float, bool]:
+        """The account, the machine's time, and whether the guard runs."""
+        return meter.read_account(self._place), time.time(), boot.is_armed(self._place)
+
+    def stop_obstacle(self, command: str) -> str | None:
+        return stop_command.obstacle(self._place, command)
+
+    def disarm(self) -> None:
+        boot.disarm(self._place)
+
+    def others_work(self) -> bool:
+        return activity.others_work(self._place)
+
     # Set-up
 
     def configure(self, project: dict[str, str], login: dict[str, str] | None) -> None:
         self._place.work.mkdir(parents=True, exist_ok=True)
         environment.remember(self._place, project, login)
+
+    def configure_login(self, login: dict[str, str]) -> None:
+        environment.remember(self._place, None, login)
 
     def before_setup(self) -> None:
         self._before_setup = gather.written_elsewhere(self._place, self._tree)
@@ -142,8 +169,7 @@ class Service:
             outputs.set_aside(folder, outputs.new_id(), [path], folder)
 
     def write_files(self, texts: dict[str, str]) -> None:
-        for path, text in texts.items():
-            write_atomically(self._place.work / path, text.encode())
+        launch.write_files(self._place, texts)
 
     def read(self, batch: list[Piece]) -> list[bytes]:
         return self._tree.read(batch)

@@ -5,16 +5,15 @@ import ctypes
 import os
 import signal
 import subprocess
-import sys
 import threading
 import time
 from dataclasses import replace
 
-from cloudtrain import encoding
 from cloudtrain.agent import environment, processes
 from cloudtrain.agent.journal import RunFolder
 from cloudtrain.agent.launch import Job
 from cloudtrain.agent.place import Place
+from cloudtrain.agent.rental import Rental
 from cloudtrain.agent.safeguard import RestartWatch
 from cloudtrain.agent.scribe import Scribe
 from cloudtrain.checkpoints import Checkpoint
@@ -23,12 +22,6 @@ from cloudtrain.runs import STOP_SECONDS, RunState
 _PR_SET_CHILD_SUBREAPER = 36
 _LEFTOVER_GRACE = 10
 _LOOK_EVERY = 2
-
-
-def supervise(place: Place) -> None:
-    # The job arrives on stdin, secrets and all, and only once the run has its record.
-    if order := sys.stdin.buffer.read():
-        Supervisor(place, encoding.convert(encoding.unpack(order), Job)).run()
 
 
 class Supervisor:
@@ -42,11 +35,11 @@ class Supervisor:
         self._over = threading.Event()
         self._verdict: RunState | None = None  # set when we end the job ourselves
         self._backup = None
-        if job.bucket:
+        if rental := Rental.of(place):
             # Only a rented machine has boto3.
             from cloudtrain.agent.backup import Backup
 
-            self._backup = Backup(self._folder, self._scribe.note, *job.bucket)
+            self._backup = Backup(place, rental, self._scribe.note, job)
 
     def run(self) -> None:
         # Orphans of the job become our children, so none can slip away.
@@ -60,11 +53,11 @@ class Supervisor:
             self._over.set()
 
         state: RunState = "failed" if code else "succeeded"
-        request, we = self._folder.stop_request, os.getpid()
-        if request.exists():
+        grace, we = self._folder.stop_grace, os.getpid()
+        if grace is not None:
             # The shell is gone, but the trainer under it may still be saving.
             state = "stopped"
-            processes.end(self._job.id, we, float(request.read_text()), warn=False)
+            processes.end(self._job.id, we, grace, warn=False)
         elif self._verdict:
             processes.end(self._job.id, we, STOP_SECONDS, warn=False)
         else:
@@ -77,7 +70,7 @@ class Supervisor:
             self._backup.finish(run)
 
     def _wait_for_job(self) -> int:
-        if self._folder.stop_request.exists():
+        if self._folder.stop_grace is not None or self._verdict:
             return 128 + signal.SIGTERM
         place, run = self._place, self._run
         env = environment.activated(place) | self._job.secrets | {processes.MARK: run.id}
@@ -106,7 +99,7 @@ class Supervisor:
 
     def _watch(self) -> None:
         """Verify checkpoints while they are still in memory, so that `status` need not."""
-        pause: float = _LOOK_EVERY
+        pause: float = 0 if self._backup else _LOOK_EVERY
         while not self._over.wait(pause):
             began = time.thread_time()
             with contextlib.suppress(OSError):

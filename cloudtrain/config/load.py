@@ -23,6 +23,7 @@ _SECTIONS: dict[str, type[BaseModel]] = {
 _SHAPES = {
     "string_type": "expected one value. Put it in quotes if it starts with [ or {, or has `: `.",
     "string_too_short": "it is empty. Give a value, or remove the line.",
+    "bool_parsing": "expected true or false.",
     "list_type": "expected a list of names, such as [first, second].",
     "dict_type": "expected indented `NAME: value` lines.",
     "model_type": "expected `key: value` lines, with a space after each colon.",
@@ -74,8 +75,11 @@ def _check_machine(config: Config, root: Path) -> None:
         for key in machine.model_fields_set.intersection(keys):
             if "provider" not in machine.model_fields_set:
                 raise config.error(f"machine.{key}", f"add `provider: {provider}` beside it.")
-    if machine.provider == "ssh" and config.limits.model_fields_set:
-        raise config.error("limits", "only an aws machine stops itself. Remove this section.")
+    if machine.provider == "ssh" and config.limits.idle and not machine.stop_command:
+        advice = "such as `sudo shutdown -h now`, or remove this limit"
+        raise config.error("limits.idle", f"add the `stop_command` that ends the bill, {advice}.")
+    if machine.provider != "aws" and config.limits.budget and not machine.price:
+        raise config.error("limits.budget", "add the `price` per hour under `machine`.")
     if machine.provider == "ssh" and not machine.host:
         raise config.error("machine.provider", "add the address, such as `host: me@gpu-box:22`.")
     if machine.provider == "ssh" and machine.identity_file:

@@ -23,13 +23,14 @@ from pydantic import (
 from cloudtrain.config.document import Document
 from cloudtrain.errors import UsageError
 from cloudtrain.hosts.address import parse_address
+from cloudtrain.money import parse_money
 from cloudtrain.recipes.stacks import Spec, Stack, Target, choose_stack, parse_stack
 from cloudtrain.spelling import nearest
 
 PROVIDER_KEYS = {
     "local": (),
-    "ssh": ("host", "identity_file", "dir"),
-    "aws": ("regions", "instance_type", "disk", "ssh_cidr"),
+    "ssh": ("host", "identity_file", "dir", "price", "stop_command"),
+    "aws": ("regions", "instance_type", "disk", "ssh_cidr", "spot"),
 }
 _GPU_WORDS = ("auto", "none", "any")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -52,12 +53,29 @@ def _python(value: str) -> str:
     return value
 
 
-def _resume_args(value: str) -> str:
+def _command(value: str) -> str:
     try:
         shlex.split(value)
     except ValueError:
         raise ValueError("a quote is not closed.") from None
-    for word in set(re.findall(r"(?<!\$){(\w*)}", value)) - {"checkpoint"}:
+    return value
+
+
+def _money(value: str) -> str:
+    parse_money(value)
+    return value
+
+
+def parse_duration(value: object) -> int:
+    """Raises ValueError."""
+    seconds = _number(_SECONDS, "a time such as 90s, 15m, 2h or 1d")(value)
+    if not 5 <= seconds <= 365 * _SECONDS["d"]:
+        raise ValueError("expected a time between 5s and 365d. For no limit, choose a long one.")
+    return seconds
+
+
+def _resume_args(value: str) -> str:
+    for word in set(re.findall(r"(?<!\$){(\w*)}", _command(value))) - {"checkpoint"}:
         raise ValueError(f"`{{{word}}}` means nothing here. Did you mean `{{checkpoint}}`?")
     return value
 
@@ -138,7 +156,8 @@ Lower = Annotated[Text, AfterValidator(str.lower)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 Url = Annotated[Text, AfterValidator(_url)]
 InnerPath = Annotated[Text, AfterValidator(_inner_path)]
-Duration = Annotated[int, BeforeValidator(_number(_SECONDS, "a time such as 90s, 15m, 2h or 1d"))]
+Duration = Annotated[int, BeforeValidator(parse_duration)]
+Money = Annotated[Text, AfterValidator(_money)]
 Gigabytes = Annotated[
     int, BeforeValidator(_number({"": 1, "g": 1, "gb": 1, "tb": 1000}, "gigabytes, such as 150"))
 ]
@@ -154,6 +173,9 @@ class Machine(_Section):
     host: Annotated[Text, AfterValidator(_host)] | None = None
     identity_file: Text | None = None
     dir: Text | None = None
+    price: Money | None = None
+    stop_command: Annotated[Text, AfterValidator(_command)] | None = None
+    spot: bool = False
     regions: Annotated[list[Lower], BeforeValidator(_listed)] = Field(default_factory=list)
     instance_type: Lower | None = None
     disk: Annotated[Gigabytes, Field(ge=8, le=16384)] | None = None
@@ -166,7 +188,9 @@ class Machine(_Section):
 
 
 class Limits(_Section):
-    idle: Annotated[Duration, Field(ge=5)] = 15 * 60
+    budget: Money | None = None
+    time: Duration | None = None
+    idle: Duration | None = None
 
 
 class Mirrors(_Section):

@@ -7,8 +7,6 @@ import signal
 import subprocess
 from collections.abc import Sequence
 
-from uv import find_uv_bin
-
 from cloudtrain.hosts.base import LAUNCHER, Host, Process
 
 
@@ -17,7 +15,11 @@ class LocalHost(Host):
     bare_environment = False
 
     def _launch(self) -> Process:
-        return _LocalProcess()
+        if self.bare_environment:
+            return _LocalProcess([])
+        from uv import find_uv_bin  # the client's own
+
+        return _LocalProcess([os.path.dirname(find_uv_bin())])
 
     def attach(self, command: Sequence[str], *, terminal: bool) -> int:
         with subprocess.Popen(command) as process:
@@ -35,9 +37,9 @@ class LocalHost(Host):
 
 
 class _LocalProcess(Process):
-    def __init__(self) -> None:
+    def __init__(self, more_path: list[str]) -> None:
         super().__init__()
-        path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(find_uv_bin())])
+        path = os.pathsep.join([*os.get_exec_path(), *more_path])
         self._process = subprocess.Popen(
             ["bash", "--norc", "-c", LAUNCHER],
             stdin=subprocess.PIPE,

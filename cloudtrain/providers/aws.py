@@ -1,86 +1,119 @@
-"""Training on an on-demand EC2 instance, with a bucket for its backups."""
+"""Training on an on-demand or a spot machine on EC2, with a bucket for its backups."""
 
 import contextlib
-import os
 import time
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cloudtrain import aws_errors, state
-from cloudtrain.console import duration_text
+from cloudtrain import aws_errors, books, costs, state
+from cloudtrain.agent.rental import Rental
 from cloudtrain.errors import CloudtrainError, UnreachableError
 from cloudtrain.hosts.base import Host
 from cloudtrain.hosts.dialer import Dialer
 from cloudtrain.hosts.ssh import SshHost
 from cloudtrain.hosts.ssh_config import Route
-from cloudtrain.infra import access, boot
+from cloudtrain.infra import access, boot, prices
 from cloudtrain.infra.cloud import Cloud
-from cloudtrain.infra.resources import firewall, instance
+from cloudtrain.infra.compute import OnDemand, Spot
+from cloudtrain.infra.failover import NoRoomError, describe
+from cloudtrain.infra.resources import firewall, group, role, secrets
+from cloudtrain.limits import Account, Stint, Terms
 from cloudtrain.providers.base import Provider
-from cloudtrain.results import MachineState, MachineStatus
+from cloudtrain.results import MachineState, MachineStatus, Spend
 from cloudtrain.transfer.bucket import Bucket
 from cloudtrain.waiting import attempts
+from cloudtrain.wishes import Wishes, require_budget
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2.type_defs import InstanceTypeDef
 
     from cloudtrain.config import Config
     from cloudtrain.infra.deployment import Deployment
-    from cloudtrain.infra.offers import Offer
 
 _BOOT_SECONDS = 900
 # For this long a new instance may be missing from listings.
 _LISTING_SECONDS = 120
+# What a machine gets, past its limits, to hand over work that is only on its disk.
+_RESCUE_SECONDS = 6 * 3600
 _STATES: dict[str, tuple[MachineState, str | None]] = {
     "unmade": ("starting", "`up` did not finish. Run it again, or `cloudtrain down` to clean up."),
     "pending": ("starting", "It is booting. Run `cloudtrain up` to wait for it."),
     "running": ("ready", None),
-    "stopped": ("stopped", "`cloudtrain up` starts it. Its disk and bucket bill until `down`."),
+    "stopping": ("stopped", "`cloudtrain up` starts it."),
+    "stopped": ("stopped", "`cloudtrain up` starts it."),
     "gone": ("none", "It was deleted. `cloudtrain down` fetches its backup and removes the rest."),
 }
 
 
 class AwsProvider(Provider):
     rents = True
-    defining = ("gpu", "regions", "instance_type", "disk")
+    defining = ("gpu", "regions", "instance_type", "disk", "spot")
+
+    @property
+    def spot(self) -> bool:
+        return bool(self.machine.settings.get("spot"))
 
     @property
     def label(self) -> str:
         notes = self.machine.cloud
-        return f"the {notes.get('type', 'machine')} in {notes.get('region', 'AWS')}"
+        kind = "spot " * self.spot + notes.get("type", "machine")
+        return f"the {kind} in {notes.get('region', 'AWS')}"
+
+    @property
+    def key_file(self) -> Path:
+        return self.state.machine_folder / "key"
+
+    @property
+    def lets_us_in(self) -> bool:
+        return self.key_file.exists()
 
     def bill(self) -> str:
-        idle = duration_text(int(self.machine.cloud["idle"]))
-        return (
-            f"While it runs, {self.label} bills; it stops itself after {idle} of idleness. "
-            "Its disk and bucket bill until `cloudtrain down` has finished."
-        )
+        stops = costs.stopping(self.machine.terms)
+        return f"While it runs, {self.label} bills; it stops itself {stops}. {self._storage}"
+
+    # Getting it
 
     @aws_errors.explained()
-    def acquire(self, config: "Config", *, yes: bool, data_size: int) -> bool:
-        if "instance" not in self.machine.cloud:
-            self._rent(config, yes, data_size)
+    def acquire(self, config: "Config", wishes: Wishes, *, yes: bool, data_size: int) -> bool:
+        from cloudtrain.providers.renting import Renting
+
+        if "launched" not in self.machine.cloud:
+            Renting(self, config, wishes, data_size).rent(yes=yes)
         elif (phase := self._look()[0]) == "gone":
             raise CloudtrainError(f"AWS no longer has {self.label}. {_STATES[phase][1]}")
-        elif phase == "stopped":
-            self.console.confirm(f"Start {self.label} again? It bills by the hour.", yes=yes)
+        elif phase in ("stopping", "stopped"):
+            account, terms = self._account(), wishes.terms(self.basis(), restart=True)
+            require_budget(account, terms)
+            spend = replace(account, terms=terms).report(time.time(), running=True)
+            self.console.say(
+                f"This starts {self.label} again.\n{costs.allowance(spend, spot=self.spot)}"
+            )
+            self.console.confirm("Start it?", yes=yes)
+            # A job that a limit has ended goes on only with `train --resume`.
+            self._books.remove(books.JOB)
+            self.publish(terms := wishes.terms(self.basis(), restart=True))
+            wishes.grant(terms)
+            self.state.save()
         elif phase == "running" and self.machine.prepared:
             return False
-        self.wake()
+        self._wake()
         return True
 
     @aws_errors.explained()
-    def preview(self, config: "Config", *, data_size: int) -> list[str] | None:
-        from cloudtrain.infra.offers import find_offers
+    def preview(self, config: "Config", wishes: Wishes, *, data_size: int) -> list[str] | None:
+        from cloudtrain.providers.renting import Renting
 
-        if "instance" in self.machine.cloud:
+        if "launched" in self.machine.cloud:
             running = self._look()[0] == "running"
             return None if running else [f"Starting {self.label}, and installing what it lacks"]
-        offers = find_offers(config, data_size)
-        image, target = offers[0].image, offers[0].target
+        renting = Renting(self, config, wishes, data_size)
+        image, target = renting.first.image, renting.first.target
         bare = target and image.kind != "deep-learning"
         return [
-            f"Renting {_describe(offers)}",
+            f"Renting {renting.summary}",
+            renting.limits,
             f"Booting the {image.kind} image {image.id}",
             *([f"Installing NVIDIA driver {target.driver}"] if target and bare else []),
             f"Installing {config.choose_stack(target).label}",
@@ -88,146 +121,165 @@ class AwsProvider(Provider):
 
     @aws_errors.explained()
     def condition(self) -> MachineStatus:
-        machine_state, detail = _STATES[self._look()[0]]
+        phase, found = self._look()
+        machine_state, detail = _STATES[phase]
+        if self.spot and phase == "pending":
+            refusal = None if found else group.last_refusal(self.cloud)
+            waits = (
+                f"AWS has no machine yet ({refusal})" if refusal else "A new machine is on its way"
+            )
+            detail = f"{waits}; it takes over by itself."
+        elif machine_state == "stopped":
+            detail = f"{detail} {self._storage}"
         return MachineStatus(machine_state, "aws", self.label, detail)
 
     @aws_errors.explained()
     def connect(self) -> Host:
         notes, (phase, found) = self.machine.cloud, self._look()
-        if not (found and phase == "running" and "host_key" in notes):
-            machine_state, detail = _STATES["pending" if phase == "running" else phase]
+        if not self.lets_us_in:
+            raise UnreachableError(f"This computer has no key for {self.label}.")
+        if not (found and phase == "running"):
+            machine_state, detail = _STATES[phase]
             raise UnreachableError(f"Can't log in to {self.label} ({machine_state}). {detail}")
         # If our address can't be looked up, it may well be the one that was admitted.
         with contextlib.suppress(UnreachableError):
-            firewall.admit(self._cloud, self._client_range(self._cloud))
+            firewall.admit(self.cloud, self.client_range(self.cloud))
         route = Route(
             found.get("PublicIpAddress", ""),
             int(notes["port"]),
             boot.USER,
-            identity_files=[self.state.machine_folder / "key"],
+            identity_files=[self.key_file],
             identities_only=True,
             host_key=notes["host_key"],
             uses_given_password=False,
         )
         return SshHost(Dialer(route, state.home() / "known_hosts", self.console.ask_secret))
 
-    def limit(self, host: Host, config: "Config") -> None:
-        idle = str(config.limits.idle)
-        if idle != self.machine.cloud["idle"]:
-            if host.run(["tee", boot.IDLE_FILE], stdin=f"{idle}\n".encode()).exit_code:
-                raise CloudtrainError(f"Can't set the idle limit on {self.label}. Check its disk.")
-            self._note(idle=idle)
+    # Its money
 
-    def bucket_address(self) -> tuple[str, str]:
-        return self.machine.cloud["name"], self.machine.cloud["region"]
+    def basis(self) -> Terms:
+        old = self.machine.terms
+        return Terms(price=old.price, currency=old.currency, stop_command=boot.STOP_COMMAND)
+
+    @aws_errors.explained()
+    def publish(self, terms: Terms) -> None:
+        if self.spot and terms.deadline:
+            group.set_deadline(self.cloud, terms.deadline)
+        record = self.state.record
+        self._books.write(books.RECORD, books.Label(record.outputs, record.checkpoints, self.spot))
+        self._books.set_backstop(replace(self._account(), terms=terms).backstop(time.time()))
+        self._books.write(books.TERMS, terms)
+
+    @aws_errors.explained()
+    def spend(self) -> Spend:
+        running = self._look()[0] in ("pending", "running")
+        return self._account().report(time.time(), running=running)
+
+    def listed_price(self, item: str) -> prices.Price | None:
+        return prices.listed(self.cloud, [item], state.price_cache()).get(item)
+
+    def download_price(self) -> float | None:
+        price = self.listed_price(prices.DATA_OUT)
+        return price and price.amount
+
+    # Its job
+
+    def rental(self) -> Rental:
+        return Rental(self.machine.cloud["name"], self.machine.cloud["region"], self.spot)
+
+    @aws_errors.explained()
+    def provide_for_replacement(self, config: "Config", values: dict[str, str]) -> None:
+        secrets.store(self.cloud, values)
+        role.allow_reading(self.cloud, [s for s in config.data.values() if s.startswith("s3://")])
+
+    @aws_errors.explained()
+    def will_resume(self) -> bool:
+        awake = self.spot and self._look()[0] in ("pending", "running")
+        return awake and self._books.get(books.JOB) is not None
+
+    @aws_errors.explained()
+    def cancel_job(self) -> None:
+        self._books.remove(books.JOB)
 
     @aws_errors.explained()
     def bucket(self) -> Bucket | None:
         with aws_errors.tolerating("NoSuchBucket"):
-            return Bucket(self._cloud.s3, self._cloud.name)
+            return Bucket(self.cloud.s3, self.cloud.name)
         return None
+
+    # Giving it back
+
+    @aws_errors.explained()
+    def is_sealed(self) -> bool:
+        phase, found = self._look()
+        if phase not in ("stopping", "stopped") or self.spot:
+            return phase in ("stopped", "gone", "unmade")
+        last = self._books.account(self.machine.terms).stints[-1:]
+        return any(s.sealed and found and s.end > found["LaunchTime"].timestamp() for s in last)
+
+    @aws_errors.explained()
+    def seal(self) -> None:
+        phase, found = self._look()
+        guarded = any(stint.epoch for stint in self._account().stints)
+        if self.is_sealed() or not guarded:
+            return
+        self.cancel_job()
+        late = f"There is no word from {self.label} that it has backed up its disk."
+        with self.console.working(f"Waiting for {self.label} to back up and stop"):
+            if self.spot and not found:
+                self._compute.stop()
+            else:
+                serial = self._order(halt=True, lift=phase in ("stopping", "stopped"))
+                for _ in attempts(30 if phase == "running" else _BOOT_SECONDS, late):
+                    if any(stint.serial == serial for stint in self._books.account(Terms()).stints):
+                        break
+                    if self._look()[0] == "stopped":
+                        if self.spot:
+                            break
+                        self._start()
+            for _ in attempts(_RESCUE_SECONDS, late):
+                if self._look()[0] in ("stopped", "gone"):
+                    break
+        if not self.is_sealed():
+            raise CloudtrainError(late)
 
     @aws_errors.explained()
     def pause(self) -> None:
-        phase, found = self._look()
-        if found and phase in ("pending", "running"):
-            self._cloud.ec2.stop_instances(InstanceIds=[found["InstanceId"]])
+        if self.spot and self._look()[0] == "running":
+            # Its disk goes with it, so it must back up first.
+            self._order(halt=True, lift=False)
+        else:
+            self._compute.stop()
 
     @aws_errors.explained()
-    def wake(self) -> None:
-        late = f"No word from {self.label}. Run `cloudtrain up` again, or `cloudtrain down`."
-        with self.console.working(f"Waiting for {self.label} to start"):
-            for _ in attempts(_BOOT_SECONDS, late):
-                phase, found = self._look()
-                if phase == "gone":
-                    reason = found.get("StateReason", {}).get("Message") if found else None
-                    raise CloudtrainError(
-                        f"AWS ended {self.label}: {reason}. Run `cloudtrain down`."
-                    )
-                if found and found["State"]["Name"] == "stopped":
-                    # The listing may lag behind our last request.
-                    with aws_errors.tolerating("IncorrectInstanceState"):
-                        self._cloud.ec2_once.start_instances(InstanceIds=[found["InstanceId"]])
-                if found and phase == "running" and (known := boot.introduction(self._cloud)):
-                    self._note(type=found["InstanceType"], port=known[0], host_key=known[1])
-                    break
-            late = f"SSH does not get through to {self.label}. Check `machine.ssh_cidr`."
-            for _ in attempts(_BOOT_SECONDS / 3, late):
-                # Early in a boot, sshd answers but refuses every login.
-                with contextlib.suppress(CloudtrainError):
-                    self.connect().close()
-                    break
+    def wake_for_rescue(self, *, yes: bool) -> None:
+        if self._account().outcome == "budget":
+            question = "The budget is used up. Start the machine to fetch from its disk?"
+            self.console.confirm(question, yes=yes)
+        self._order(halt=False, lift=True)
+        self._wake()
 
     @aws_errors.explained()
     def release(self, host: Host | None) -> None:
         with self.console.working(f"Removing {self.label}, its disk and its bucket"):
-            self._deployment().destroy()
+            self.deployment().destroy(spot=self.spot)
 
-    def _rent(self, config: "Config", yes: bool, data_size: int) -> None:
-        from cloudtrain.infra import offers
+    def remove(self) -> None:
+        """Before another region is tried."""
+        self.release(None)
+        self.machine.cloud.clear()
+        self.__dict__.pop("cloud", None)
 
-        offers.wanted_types(config)
-        first = Cloud(offers.regions(config)[0])
-        with self.console.working("Asking AWS what it offers", announce=False):
-            account = first.sts.get_caller_identity()["Account"]
-            found = offers.find_offers(config, data_size)
-            self._client_range(first)
-        if self.machine.cloud:
-            # An `up` was cut short; what it made is taken over.
-            found.sort(key=lambda offer: offer.region != self._cloud.region)
-        self.console.confirm(
-            f"Rent {_describe(found)}? It bills by the hour, at AWS's on-demand price, until "
-            f"`cloudtrain down` or {duration_text(config.limits.idle)} of idleness.",
-            yes=yes,
-        )
+    # Shared with Renting
 
-        failures = []
-        for offer in found:
-            try:
-                return self._launch(offer, account, config.limits.idle)
-            except CloudtrainError as error:
-                # Nothing runs and nothing is stored yet, so nothing is worth keeping.
-                try:
-                    self.release(None)
-                except CloudtrainError as failure:
-                    raise CloudtrainError(f"{error}\nThe clean-up failed too. {failure}") from error
-                self.machine.cloud.clear()
-                self.state.forget_machine()
-                if not isinstance(error, instance.NoRoomError):
-                    raise
-                failures.append(str(error))
-        raise CloudtrainError(
-            "AWS had no machine to give, and nothing is rented. Try later, or add `regions` or "
-            "choose another `gpu`.\n" + "\n".join(failures)
-        )
-
-    def _launch(self, offer: "Offer", account: str, idle: int) -> None:
-        from cloudtrain.infra import program
-
-        if self.machine.cloud.get("region", offer.region) != offer.region:
-            self.release(None)
-            self.machine.cloud.clear()
-        if not self.machine.cloud:
-            self.__dict__.pop("_cloud", None)
-            # Recorded before anything exists, so that `down` finds it after any crash.
-            self.state.record.machine = self.machine
-            name = f"cloudtrain-{self.machine.name}-{os.urandom(2).hex()}"
-            self._note(account=account, region=offer.region, name=name, idle=str(idle))
-        key = access.public_key(self.state.machine_folder / "key")
-        with self.console.working(f"Renting a machine in {offer.region}"):
-            made = self._deployment().create(
-                partial(program.machine, self._cloud, offer, key, idle)
-            )
-        self._note(instance=made["instance"], launched=str(int(time.time())))
-
-    def _deployment(self) -> "Deployment":
+    def deployment(self) -> "Deployment":
         from cloudtrain.infra.deployment import Deployment
 
         folder, mirror = self.state.machine_folder / "pulumi", self.machine.mirrors.get("conda")
-        return Deployment(folder, self._cloud, self.console, mirror)
+        return Deployment(folder, self.cloud, self.console, mirror)
 
     @cached_property
-    def _cloud(self) -> Cloud:
+    def cloud(self) -> Cloud:
         notes = self.machine.cloud
         cloud = Cloud(notes["region"], notes["name"])
         # In another account everything would look deleted while it bills on.
@@ -238,26 +290,91 @@ class AwsProvider(Provider):
             )
         return cloud
 
-    def _look(self) -> "tuple[str, InstanceTypeDef | None]":
-        """One of _STATES, and the instance if AWS lists it."""
-        for found in instance.find(self._cloud):
-            phase = found["State"]["Name"].replace("stopping", "stopped")
-            return "gone" if instance.is_gone(found) else phase, found
-        if "instance" not in self.machine.cloud:
-            return "unmade", None
-        new = time.time() - int(self.machine.cloud["launched"]) < _LISTING_SECONDS
-        return "pending" if new else "gone", None
-
-    def _client_range(self, cloud: Cloud) -> str:
+    def client_range(self, cloud: Cloud) -> str:
         return self.machine.settings.get("ssh_cidr") or access.own_address(in_china=cloud.in_china)
 
-    def _note(self, **notes: str) -> None:
+    def note(self, **notes: str) -> None:
         self.machine.cloud.update(notes)
         self.state.save()
 
+    @property
+    def _books(self) -> books.Books:
+        return books.Books(self.cloud.s3, self.cloud.name)
 
-def _describe(offers: "list[Offer]") -> str:
-    first, *others = dict.fromkeys(kind for offer in offers for kind in offer.types)
-    fallback = f" (if none is free: {', '.join(others)})" if others else ""
-    regions = " or ".join(offer.region for offer in offers)
-    return f"a {first}{fallback} with {offers[0].disk} GB of disk in {regions}"
+    @property
+    def _compute(self) -> OnDemand:
+        return (Spot if self.spot else OnDemand)(self.cloud)
+
+    @property
+    def _storage(self) -> str:
+        what = "bucket bills" if self.spot else "disk and bucket bill"
+        return f"Its {what} until `cloudtrain down`."
+
+    def _look(self) -> "tuple[str, InstanceTypeDef | None]":
+        """One of _STATES, and the instance if AWS lists it."""
+        notes, (phase, found) = self.machine.cloud, self._compute.look()
+        if "launched" not in notes and not found and phase != "pending":
+            return "unmade", None
+        if phase == "missing":
+            new = time.time() - int(notes["launched"]) < _LISTING_SECONDS
+            return "pending" if new else "gone", None
+        if found:
+            notes["type"] = found["InstanceType"]
+        if found and phase == "running" and notes.get("instance") != found["InstanceId"]:
+            if not (known := boot.introduction(self._books, found["InstanceId"])):
+                return "pending" if "launched" in notes else "unmade", found
+            notes.update(instance=found["InstanceId"], port=known[0], host_key=known[1])
+        return phase, found
+
+    def _account(self) -> Account:
+        """As the bucket has it, and as AWS's listing brings it up to date."""
+        known = [self.machine.terms, self._books.read(books.TERMS, Terms) or Terms()]
+        account = self._books.account(max(known, key=lambda terms: terms.serial))
+        phase, found = self._compute.look()
+        if found and phase in ("pending", "running"):
+            account.add(Stint(account.terms.serial, found["LaunchTime"].timestamp(), time.time()))
+        return account
+
+    def _order(self, *, halt: bool, lift: bool) -> int:
+        """Terms for the time being: the record keeps the user's own."""
+        terms = replace(self._account().terms.reissued(), halt=halt)
+        if lift:
+            terms.budget, terms.time = None, _RESCUE_SECONDS
+            terms.deadline = time.time() + _RESCUE_SECONDS
+        self.publish(terms)
+        return terms.serial
+
+    def _start(self) -> None:
+        try:
+            self._compute.start()
+        except NoRoomError as error:
+            kept = "The bucket is" if self.spot else "Its disk is"
+            raise CloudtrainError(
+                f"AWS has no room to start {self.label}:\n{describe(error.attempts)}\n{kept} "
+                "kept, and `cloudtrain fetch` brings its backup home. Try again later."
+            ) from error
+
+    def _wake(self) -> None:
+        late = f"No word from {self.label}. Run `cloudtrain up` again, or `cloudtrain down`."
+        with self.console.working(f"Waiting for {self.label} to start"):
+            started = False
+            for _ in attempts(_BOOT_SECONDS, late):
+                phase, found = self._look()
+                if phase == "gone" or (phase == "stopped" and started):
+                    reason = found.get("StateReason", {}).get("Message") if found else None
+                    raise CloudtrainError(
+                        f"It ended while it was starting ({reason or 'a limit, or AWS'}). "
+                        "`cloudtrain status` says what is left of it."
+                    )
+                if phase == "stopped":
+                    self._start()
+                started |= phase in ("pending", "running")
+                if phase == "running":
+                    break
+            self.state.save()
+            late = f"SSH does not get through to {self.label}. Check `machine.ssh_cidr`."
+            for _ in attempts(_BOOT_SECONDS / 3, late):
+                # Early in a boot, sshd answers but refuses every login.
+                with contextlib.suppress(CloudtrainError):
+                    self.connect().close()
+                    break

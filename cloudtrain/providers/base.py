@@ -5,13 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError, UsageError
-from cloudtrain.results import MachineStatus
+from cloudtrain.limits import Terms
+from cloudtrain.money import parse_money
+from cloudtrain.results import MachineStatus, Spend
 from cloudtrain.state import MachineRecord, State
 
 if TYPE_CHECKING:
+    from cloudtrain.agent.rental import Rental
     from cloudtrain.config import Config
     from cloudtrain.hosts.base import Host
     from cloudtrain.transfer.bucket import Bucket
+    from cloudtrain.wishes import Wishes
 
 
 class Provider(ABC):
@@ -33,6 +37,15 @@ class Provider(ABC):
         """The machine in a few words."""
 
     @property
+    def spot(self) -> bool:
+        """Whether the machine may be lost, and replaced, at any time."""
+        return False
+
+    @property
+    def lets_us_in(self) -> bool:
+        return True
+
+    @property
     def base_folder(self) -> str:
         """Where on the host the `cloudtrain` folder goes."""
         return "~"
@@ -44,11 +57,11 @@ class Provider(ABC):
     @abstractmethod
     def connect(self) -> "Host": ...
 
-    def acquire(self, config: "Config", *, yes: bool, data_size: int) -> bool:
+    def acquire(self, config: "Config", wishes: "Wishes", *, yes: bool, data_size: int) -> bool:
         """Make the machine exist and run. Returns whether that took any change."""
         return False
 
-    def preview(self, config: "Config", *, data_size: int) -> list[str] | None:
+    def preview(self, config: "Config", wishes: "Wishes", *, data_size: int) -> list[str] | None:
         """What `up` would do, if there is no running machine to look at."""
         return None
 
@@ -81,19 +94,51 @@ class Provider(ABC):
         """A sentence on what costs money while the project has this machine."""
         return None
 
+    def basis(self) -> Terms:
+        """The part of the terms that comes with the machine."""
+        settings = self.machine.settings
+        price, currency = parse_money(settings["price"]) if settings.get("price") else (None, None)
+        command = None if self.in_place else settings.get("stop_command")
+        return Terms(price=price, currency=currency, stop_command=command, job_only=self.in_place)
+
     # For providers that rent.
 
-    def limit(self, host: "Host", config: "Config") -> None:  # noqa: B027
-        """Tell the machine when to stop by itself."""
+    def publish(self, terms: Terms) -> None:  # noqa: B027
+        """Put them where they hold with no agent, and for the next machine."""
 
-    def bucket_address(self) -> tuple[str, str] | None:
+    def spend(self) -> Spend | None:
+        """As far as it can be known without logging in."""
+        return None
+
+    def download_price(self) -> float | None:
+        """Per GB."""
+        return None
+
+    def rental(self) -> "Rental | None":
         return None
 
     def bucket(self) -> "Bucket | None":
         return None
 
-    def pause(self) -> None:  # noqa: B027
-        """Stop paying for compute, and keep the disk."""
+    def provide_for_replacement(self, config: "Config", values: dict[str, str]) -> None:  # noqa: B027
+        """Let a new spot machine read the job's secrets and data."""
 
-    def wake(self) -> None:  # noqa: B027
-        """Undo `pause`."""
+    def will_resume(self) -> bool:
+        """Whether a new machine takes over the job if this one is lost."""
+        return False
+
+    def cancel_job(self) -> None:  # noqa: B027
+        """Undo that."""
+
+    def is_sealed(self) -> bool:
+        """Whether there is no disk that could hold newer work than the bucket."""
+        return False
+
+    def seal(self) -> None:  # noqa: B027
+        """Have the machine stop its job, back up and stop, with no login."""
+
+    def pause(self) -> None:  # noqa: B027
+        """Stop paying for compute, and keep the storage."""
+
+    def wake_for_rescue(self, *, yes: bool) -> None:  # noqa: B027
+        """Start it, even past its limits, to fetch from its disk."""

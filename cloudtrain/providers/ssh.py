@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from cloudtrain import state
+from cloudtrain import costs, state
 from cloudtrain.errors import UsageError
 from cloudtrain.hosts.address import parse_address
 from cloudtrain.hosts.base import Host
@@ -44,12 +44,12 @@ class SshProvider(Provider):
         super().adopt(settings)
         self.__dict__.pop("_dialer", None)
 
-    def release(self, host: Host | None) -> None:
-        super().release(host)
-        self.console.say(f"{self.label} is still on: if it is rented, it bills until you stop it.")
-
     def bill(self) -> str:
-        return f"If {self.label} is rented, it bills until you stop it with its provider."
+        terms = self.machine.terms
+        if terms.stop_command and (terms.idle or terms.time or terms.budget):
+            return f"{self.label} bills until it stops itself, {costs.stopping(terms)}."
+        until = "`cloudtrain down`" if terms.stop_command else "you stop it with its provider"
+        return f"If {self.label} is rented, it bills until {until}."
 
     @cached_property
     def _dialer(self) -> Dialer:

@@ -5,8 +5,8 @@ says which packs make up which files.
 """
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from cloudtrain import aws_errors, encoding
@@ -19,14 +19,15 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 _VERSION = 1
+SNAPSHOTS = "snapshots/"
 
 
 @dataclass
 class Snapshot:
-    number: int
-    run: Run
+    run: Run | None
     harvest: Harvest
-    packs: dict[str, list[bytes]]  # each pack's piece hashes, in order
+    project: Manifest = field(default_factory=dict)  # on spot: the uploaded files
+    packs: dict[str, list[bytes]] = field(default_factory=dict)  # each one's piece hashes, in order
     version: int = _VERSION
 
 
@@ -36,11 +37,17 @@ class Bucket:
         self._name = name
         self._packs: dict[str, list[bytes]] = {}
         self._where: dict[bytes, str] = {}
+        self._key = ""
         self.latest: Snapshot | None = None
-        if key := max(list_keys(s3, name, "snapshots/"), default=None):
+        self.refresh()
+
+    def refresh(self) -> None:
+        key = max(list_keys(self._s3, self._name, SNAPSHOTS), default="")
+        if key and key != self._key:
             with self._undamaged(key):
-                stored = encoding.check_version(encoding.unpack(self._get(key)), _VERSION, name)
-                self._adopt(encoding.convert(stored, Snapshot))
+                plain = encoding.unpack(self._get(key))
+                stored = encoding.check_version(plain, _VERSION, self._name)
+                self._adopt(key, encoding.convert(stored, Snapshot))
 
     def read(self, batch: list[Piece]) -> list[bytes]:
         blocks: dict[bytes, bytes] = {}
@@ -63,19 +70,28 @@ class Bucket:
             self._add(pack, list(good))
         return [piece.path for piece in batch if piece.hash not in good]
 
-    def commit(self, run: Run, harvest: Harvest) -> None:
-        previous = self.latest
-        used = {self._where[piece.hash] for piece in pieces(harvest.files)}
-        number = previous.number + 1 if previous else 1
-        snapshot = Snapshot(number, run, harvest, {pack: self._packs[pack] for pack in used})
-        self._s3.put_object(
-            Bucket=self._name, Key=_key(number), Body=encoding.pack(snapshot), IfNoneMatch="*"
-        )
-        self._adopt(snapshot)
+    def commit(self, snapshot: Snapshot, epoch: int, last_epoch: Callable[[], int]) -> None:
+        """A later epoch's snapshots sort after ours, so we can never displace them."""
+        previous, before = self.latest, self._key
+        files = snapshot.project | snapshot.harvest.files
+        used = {self._where[piece.hash] for piece in pieces(files)}
+        snapshot.packs = {pack: self._packs[pack] for pack in used}
+        key = f"{SNAPSHOTS}{epoch:06}-{int(before[-12:] or 0) + 1:012}"
+        self._require(epoch, last_epoch())
+        body = encoding.pack(snapshot)
+        self._s3.put_object(Bucket=self._name, Key=key, Body=body, IfNoneMatch="*")
+        self._adopt(key, snapshot)
         # The snapshot before stays whole, for a client that is reading it right now.
-        keep = {_key(number), _key(number - 1), *used, *(previous.packs if previous else ())}
-        keys = list_keys(self._s3, self._name, "packs/", "snapshots/")
-        delete_keys(self._s3, self._name, [key for key in keys if key not in keep])
+        keep = {key, before, *used, *(previous.packs if previous else ())}
+        keys = list_keys(self._s3, self._name, SNAPSHOTS, "packs/")
+        if waste := [key for key in keys if key not in keep]:
+            # After the listing, so that nothing in it can be a successor's.
+            self._require(epoch, last_epoch())
+            delete_keys(self._s3, self._name, waste)
+
+    def _require(self, epoch: int, last: int) -> None:
+        if epoch < last:
+            raise CloudtrainError("A newer machine has taken over the bucket.")
 
     @contextlib.contextmanager
     def _undamaged(self, what: str) -> Iterator[None]:
@@ -87,8 +103,8 @@ class Bucket:
                 "`cloudtrain up`, and fetch from its disk."
             ) from error
 
-    def _adopt(self, snapshot: Snapshot) -> None:
-        self.latest, self._packs, self._where = snapshot, {}, {}
+    def _adopt(self, key: str, snapshot: Snapshot) -> None:
+        self._key, self.latest, self._packs, self._where = key, snapshot, {}, {}
         for pack, hashes in snapshot.packs.items():
             self._add(pack, hashes)
 
@@ -113,8 +129,10 @@ def list_keys(s3: "S3Client", bucket: str, *prefixes: str) -> list[str]:
 def delete_keys(s3: "S3Client", bucket: str, keys: list[str]) -> None:
     for start in range(0, len(keys), 1000):
         batch = keys[start : start + 1000]
-        s3.delete_objects(Bucket=bucket, Delete={"Objects": [{"Key": key} for key in batch]})
-
-
-def _key(number: int) -> str:
-    return f"snapshots/{number:012}"
+        answer = s3.delete_objects(Bucket=bucket, Delete={"Objects": [{"Key": k} for k in batch]})
+        # S3 answers 200 even when it refuses every key.
+        for error in answer.get("Errors", []):
+            raise CloudtrainError(
+                f"S3 won't delete {error['Key']} from {bucket} ({error['Code']}). "
+                "Allow s3:DeleteObject there, then try again."
+            )

@@ -1,23 +1,23 @@
 """Giving the machine back, but only once its results are home."""
 
 import contextlib
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from cloudtrain import checkpoints
 from cloudtrain.errors import CloudtrainError, UnreachableError, explained
 from cloudtrain.harvest import ESSENTIALS, Scope
-from cloudtrain.lanes import Lanes
 from cloudtrain.link import Link
 from cloudtrain.local_files import local_checkpoints
-from cloudtrain.results import Fetched
+from cloudtrain.results import Down, Fetched
 from cloudtrain.runs import STOP_SECONDS
-from cloudtrain.verbs.fetch import Origin, fetch, from_backup, from_machine
+from cloudtrain.verbs import limit
+from cloudtrain.verbs.fetch import fetch, from_backup, from_machine
 from cloudtrain.verbs.status import status
 
 
-def down(link: Link, *, yes: bool, newest: bool, discard: bool) -> Fetched:
+def down(link: Link, *, yes: bool, newest: bool, discard: bool) -> Down:
     provider, record, host = link.provider, link.state.record, None
-    result = Fetched(str(link.state.root / record.outputs))
+    fetched = Fetched(str(link.state.root / record.outputs))
     # First, since it fails with another account's credentials.
     provider.condition()
     if discard:
@@ -30,8 +30,9 @@ def down(link: Link, *, yes: bool, newest: bool, discard: bool) -> Fetched:
     else:
         if link.machine.touched or (link.machine.prepared and not provider.rents):
             scope = Scope(older_checkpoints=not newest, leftovers=True)
-            result = _rescue(link, scope, yes) or result
+            fetched = _rescue(link, scope, yes) or fetched
         host = None if provider.rents else link.host
+    result = _with_costs(link, fetched, reachable=host is not None)
 
     # From here on a second `down` has nothing to fetch, and only finishes the removal.
     link.machine.touched = link.machine.prepared = None
@@ -40,59 +41,97 @@ def down(link: Link, *, yes: bool, newest: bool, discard: bool) -> Fetched:
     link.state.save()
     if provider.rents:
         link.hang_up()
+    elif host and not link.machine.terms.are_idle:
+        link.agent.disarm()
     provider.release(host)
+    if not (provider.rents or provider.in_place):
+        _end_the_bill(link, reachable=host is not None)
     link.state.forget_machine()
     return result
 
 
+def _with_costs(link: Link, fetched: Fetched, *, reachable: bool) -> Down:
+    result = Down(**asdict(fetched))
+    # No figure is worth keeping a machine for.
+    with contextlib.suppress(CloudtrainError):
+        if spend := limit.spend(link, reachable=reachable)[0]:
+            result.spent, result.currency = spend.spent, spend.currency
+        if fetched.bytes and (price := link.provider.download_price()):
+            result.download_cost = price * fetched.bytes / 2**30
+    return result
+
+
+def _end_the_bill(link: Link, *, reachable: bool) -> None:
+    label, command = link.provider.label, link.machine.settings.get("stop_command")
+    if not (command and reachable):
+        link.console.say(f"{label} is still on: if it is rented, it bills until you stop it.")
+    elif link.agent.others_work():
+        link.console.say(f"Another project works on {label}, so it stays on, and bills on.")
+    else:
+        path = 'PATH=$PATH:/usr/sbin:/sbin; cd; eval "$0"'
+        variables = link.site.job_variables
+        # A host that goes down takes the connection with it.
+        with contextlib.suppress(UnreachableError):
+            done = link.host.run(["bash", "--norc", "-c", path, command], env=variables)
+            if done.exit_code not in (0, 143, 255):
+                raise CloudtrainError(
+                    f"The results are home, but `stop_command` failed, and {label} still bills. "
+                    f"Stop it yourself, or mend that and run `cloudtrain down` again."
+                    + done.last_lines
+                )
+        link.console.say(f"Ran `stop_command` on {label}.")
+
+
 def _rescue(link: Link, scope: Scope, yes: bool) -> Fetched | None:
-    provider, now = link.provider, status(link)
+    provider, run = link.provider, status(link).run
     # If the machine does not answer, the last that we know of the job must do.
-    run, state = now.run, provider.condition().state
-    if run and run.state == "running":
+    if run and (run.state == "running" or (run.state == "interrupted" and provider.will_resume())):
         link.console.confirm(
             "The job is still running. Stop it, and give the machine back?", yes=yes
         )
     try:
         with explained():
-            origin = _origin(link, state)
-            result = fetch(link, origin, scope, every_file=True) if origin else None
-            if origin and isinstance(origin.source, Lanes):
-                _salvage(link)
-            return result
+            return _from_rented(link, scope, yes) if provider.rents else _from_disk(link, scope)
     except CloudtrainError as error:
         kept = "Nothing was removed."
         if provider.rents:
             provider.pause()
             kept = "The machine is now stopped; its disk and bucket are kept, and still bill."
+        if provider.spot:
+            kept = "The machine stops once it has backed up; its bucket is kept, and still bills."
         raise CloudtrainError(
             f"{error}\nThe results are not all home. {kept} Run `cloudtrain down` again, "
             "or `cloudtrain down --discard` to give them up."
         ) from error
 
 
-def _origin(link: Link, state: str) -> Origin | None:
-    if state == "ready":
+def _from_rented(link: Link, scope: Scope, yes: bool) -> Fetched | None:
+    provider, state = link.provider, link.provider.condition().state
+    if state == "ready" and provider.lets_us_in:
         try:
-            return _stopped_job(link)
+            return _from_disk(link, scope)
         except UnreachableError:
             link.hang_up()
-            if (backup := from_backup(link)) and backup.complete:
-                return backup
-            raise
+            state = "unreachable"
     backup = from_backup(link)
-    if state == "none" or (backup and backup.complete):
-        return backup
-    link.console.say("The machine's disk may hold newer work than its backup.")
-    link.provider.wake()
-    return _stopped_job(link)
+    whole = backup and backup.complete and not (provider.spot and state != "unreachable")
+    if not (whole or provider.is_sealed()):
+        if state == "stopped" and provider.lets_us_in and not provider.spot:
+            link.console.say("The machine's disk may hold newer work than its backup.")
+            provider.wake_for_rescue(yes=yes)
+            return _from_disk(link, scope)
+        provider.seal()
+    backup = backup if whole else from_backup(link)
+    return fetch(link, backup, scope, every_file=True) if backup else None
 
 
-def _stopped_job(link: Link) -> Origin:
+def _from_disk(link: Link, scope: Scope) -> Fetched:
     link.lock()
     with link.console.working("Waiting for the job to save and end", announce=False):
         link.agent.stop(STOP_SECONDS)
-    return from_machine(link)
+    result = fetch(link, from_machine(link), scope, every_file=True)
+    _salvage(link)
+    return result
 
 
 def _salvage(link: Link) -> None:

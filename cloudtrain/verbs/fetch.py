@@ -37,7 +37,7 @@ def from_backup(link: Link) -> Origin | None:
     if not (bucket and (snapshot := bucket.latest)):
         return None
     harvest, run = snapshot.harvest, snapshot.run
-    final = run.state != "running" and run.id == link.machine.touched
+    final = run is not None and run.state != "running" and run.id == link.machine.touched
     return Origin(bucket, lambda scope: harvest.without(harvest.unwanted(scope)), run, final)
 
 

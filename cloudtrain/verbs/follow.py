@@ -14,8 +14,11 @@ from cloudtrain.results import Log
 from cloudtrain.runs import Run
 from cloudtrain.state import State
 from cloudtrain.verbs.status import status
+from cloudtrain.waiting import attempts
 
 _RECONNECT_SECONDS = 600
+# A spot machine that has had its notice is gone by then.
+_NOTICE_SECONDS = 180
 
 
 @dataclass
@@ -29,10 +32,16 @@ class Wish:
 def attend(link: Link, run: Run, *, detach: bool) -> Run:
     """Stay with a job until it ends, or say how to come back to it."""
     if detach:
+        if link.provider.spot:
+            _await_first_backup(link, run)
         link.console.say(reports.detached(link.provider.bill()))
         return run
     run = _show(link, run.id, Wish(link.console.log, follow=True)).run
     link.console.say(f"The job {reports.outcome(run)}.")
+    if run.limit:
+        link.console.say(
+            f"`cloudtrain up --{run.limit} ...` extends it, and `train --resume` carries on."
+        )
     return run
 
 
@@ -43,6 +52,8 @@ def show_latest_log(state: State, link: Link | None, console: Console, wish: Wis
         run = link.agent.latest_run() if link else None
     except UnreachableError as error:
         run, failure = None, f"{error}\n`cloudtrain fetch` brings the log with it."
+        if link and wish.follow and link.provider.spot and link.provider.will_resume():
+            run = status(link).run
     if link and run:
         return _show(link, run.id, wish)
 
@@ -59,6 +70,19 @@ def show_latest_log(state: State, link: Link | None, console: Console, wish: Wis
     return Log(last, part.offset)
 
 
+def _await_first_backup(link: Link, run: Run) -> None:
+    """Until then, a lost spot machine's replacement would have nothing to resume."""
+    late = "The job runs, but its first backup is not done. `cloudtrain status` warns if it fails."
+    with link.console.working("Copying the project to the bucket"):
+        for _ in attempts(6 * 3600, late):
+            health = link.agent.backup_health()
+            if health.run == run.id:
+                return
+            if health.problem:
+                link.console.say(f"The job runs, but it has no backup yet: {health.problem}")
+                return
+
+
 def _show(link: Link, run_id: str, wish: Wish) -> Log:
     with link.minding_the_bill():
         try:
@@ -73,8 +97,8 @@ def _show(link: Link, run_id: str, wish: Wish) -> Log:
 
 
 def _stream(link: Link, run_id: str, wish: Wish) -> Log:
-    follow, offset, tail = wish.follow, wish.offset, wish.tail
-    lost_at, waits = None, False
+    follow, offset, tail, provider = wish.follow, wish.offset, wish.tail, link.provider
+    outage, waits, interruptions = _Outage(link), False, None
     while True:
         try:
             if waits:
@@ -82,22 +106,56 @@ def _stream(link: Link, run_id: str, wish: Wish) -> Log:
             else:
                 part, run = link.agent.log(run_id, offset, tail)
         except UnreachableError:
-            if link.provider.rents and (ended := _ended_meanwhile(link)):
+            if provider.rents and (ended := _ended_meanwhile(link)):
                 link.console.say("\nThe machine has stopped; `fetch` brings the rest of the log.")
                 return Log(ended, offset)
-            if lost_at is None and follow:
-                lost_at = time.monotonic()
-                link.console.say("\nThe connection is lost; the job goes on. Reconnecting ...")
-            if lost_at is None or time.monotonic() - lost_at > _RECONNECT_SECONDS:
+            if not (follow and outage.endure(_RECONNECT_SECONDS)):
                 raise
-            link.hang_up()
-            time.sleep(min(10, 0.5 + (time.monotonic() - lost_at) / 4))
+            continue
+        replaced, interruptions = interruptions not in (None, run.interruptions), run.interruptions
+        if replaced and offset > run.log_joint:
+            # We saw lines that the lost machine had not backed up.
+            offset = run.log_joint
             continue
         wish.write(part.data)
-        lost_at, waits, offset, tail = None, follow, part.offset, None
-        if not (part.more or (follow and run.state == "running")):
+        waits, offset, tail = follow, part.offset, None
+        if part.more or (follow and run.state == "running"):
+            outage.end()
+        elif not (follow and run.state == "interrupted" and outage.expects_successor()):
             link.state.saw(run)
             return Log(run, offset)
+
+
+class _Outage:
+    """The time without a machine that runs the job."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._since: float | None = None
+        self._said = ""
+
+    def end(self) -> None:
+        self._since, self._said = None, ""
+
+    def expects_successor(self) -> bool:
+        return self._link.provider.will_resume() and self.endure(_NOTICE_SECONDS)
+
+    def endure(self, seconds: float) -> bool:
+        """Wait a moment, unless it has lasted that long."""
+        link, now = self._link, time.monotonic()
+        text, pause = "The connection is lost; the job goes on. Reconnecting ...", 0.5
+        with contextlib.suppress(UnreachableError):
+            if link.provider.will_resume():
+                text = "The spot machine is lost or silent. Waiting for it, or for a new one ..."
+                # AWS may have none for hours. The group's own deadline ends that wait.
+                if link.provider.condition().state == "starting":
+                    self._since, pause = now, 2
+        if not self._said:
+            link.console.say(f"\n{text}")
+        self._since, self._said = self._since or now, text
+        link.hang_up()
+        time.sleep(min(10, pause + (now - self._since) / 4))
+        return now - self._since <= seconds
 
 
 def _ended_meanwhile(link: Link) -> Run | None:

@@ -1,7 +1,6 @@
-"""The recipes in their order, from the driver to the check that the GPU really computes."""
+"""Setting a machine up from the client: the recipes, with the upload between them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -9,10 +8,9 @@ from cloudtrain.agent.data import Order
 from cloudtrain.config import Config
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.link import Link
-from cloudtrain.recipes import data, detection, driver, gpu, setup_command
-from cloudtrain.recipes.environment import Environment
-from cloudtrain.recipes.site import Step
-from cloudtrain.recipes.stacks import Stack
+from cloudtrain.needs import Needs
+from cloudtrain.recipes import data, setup_command
+from cloudtrain.recipes.software import Software
 from cloudtrain.verbs.upload import upload_project
 
 
@@ -23,18 +21,30 @@ def fingerprint(root: Path, config: Config) -> str:
     return setup_command.fingerprint(root, f"{keys.encode().hex()} {config.machine.gpu} {files}")
 
 
+def needs(root: Path, config: Config) -> Needs:
+    return Needs(
+        config.stack,
+        config.python,
+        config.machine.wanted_gpu,
+        config.requirements,
+        config.setup,
+        setup_command.fingerprint(root, config.setup or ""),
+        config.data,
+        config.mirrors.model_dump(exclude_none=True),
+    )
+
+
 @dataclass
-class Software:
+class Setup:
     link: Link
     config: Config
 
     @property
-    def gpus(self) -> gpu.Choice:
-        return gpu.choose(self.link.site.facts, *self.config.machine.wanted_gpu)
-
-    @property
-    def stack(self) -> Stack:
-        return self.config.choose_stack(self.gpus.target)
+    def software(self) -> Software:
+        link, site = self.link, self.link.site
+        link.machine.root = link.machine.root or site.facts.root
+        wanted = needs(link.state.root, self.config)
+        return Software(site, wanted, link.provider.project_folder, link.work_folder, link.command)
 
     @cached_property
     def orders(self) -> list[Order]:
@@ -48,31 +58,9 @@ class Software:
             }
         return data.orders(wanted)
 
-    def driver_steps(self) -> list[Step]:
-        choice, may_install = self.gpus, not self.link.provider.in_place
-        if not (choice.needs_driver and choice.target):
-            return []
-        return [*driver.plan(self.link.site, choice.target.architecture, may_install=may_install)]
-
-    def project_steps(self) -> Iterator[Step]:
-        link, config = self.link, self.config
-        folder = f"{link.provider.project_folder}/env"
-        environment = Environment(
-            link.site, folder, link.work_folder, self.stack, config.requirements
-        )
-        yield from environment.plan()
-        if self.stack.spec.row.detection:
-            yield from detection.plan(environment)
-        yield from data.plan(link.site, link.command("data"), link.work_folder, self.orders)
-        if config.setup:
-            version = setup_command.fingerprint(link.state.root, config.setup)
-            execute, secrets = link.command("execute"), config.read_secrets()
-            for step in setup_command.plan(environment, execute, config.setup, version, secrets):
-                yield step if link.provider.in_place else self._noting_its_files(step)
-
     def install_driver(self, *, yes: bool) -> bool:
         link = self.link
-        if not (steps := self.driver_steps()):
+        if not (steps := self.software.driver_steps(may_install=not link.provider.in_place)):
             return False
         if not link.provider.rents:
             question = (
@@ -81,20 +69,15 @@ class Software:
             link.console.confirm(question, yes=yes)
         link.site.carry_out(steps)
         link.hang_up()
-        if self.gpus.needs_driver:
-            raise CloudtrainError(
-                f"The new driver does not load on {link.provider.label} "
-                f"({link.site.facts.driver_error or 'there is no nvidia-smi'}). If Secure Boot is "
-                f"on, turn it off or enrol the module's key; {gpu.OR_CPU}"
-            )
+        self.software.require_driver()
         return True
 
     def prepare(self, *, check: bool = True) -> bool:
         """Install what is missing above the driver, and return whether anything was."""
-        link, config, stack = self.link, self.config, self.stack
-        if self.gpus.needs_driver:
+        link, config, software = self.link, self.config, self.software
+        config.choose_stack(software.gpus.target)
+        if software.gpus.needs_driver:
             raise CloudtrainError("The machine's NVIDIA driver does not work. Run `cloudtrain up`.")
-        changed = link.install_agent()
         link.lock()
         wanted = fingerprint(link.state.root, config)
         if (run := link.agent.latest_run()) and run.state == "running":
@@ -103,28 +86,21 @@ class Software:
                     "The config asks for other software or data than the running job has. "
                     "Stop it with `cloudtrain stop`, then run `cloudtrain up` again."
                 )
-            return changed
+            return False
         link.agent.configure(config.env, link.site.job_variables)
-        changed |= upload_project(link, config)
-        if steps := list(self.project_steps()):
+        changed = upload_project(link, config)
+        secrets = config.read_secrets() if config.setup else {}
+        noting = None if link.provider.in_place else link.agent
+        if steps := list(software.project_steps(self.orders, secrets, noting)):
             self._mark(None)
             link.site.carry_out(steps)
         if link.machine.prepared == wanted:
             return changed
-        # Last, since any install may have replaced a part of the framework.
         if check:
-            gpu.check(link.site, link.command("execute"), stack, gpu=bool(self.gpus.target))
-        link.machine.has_gpu = bool(self.gpus.target)
+            software.check()
+        link.machine.has_gpu = bool(software.gpus.target)
         self._mark(wanted)
         return True
-
-    def _noting_its_files(self, step: Step) -> Step:
-        def apply() -> None:
-            self.link.agent.before_setup()
-            step.apply()
-            self.link.agent.after_setup()
-
-        return replace(step, apply=apply)
 
     def _mark(self, prepared: str | None) -> None:
         self.link.machine.prepared = prepared

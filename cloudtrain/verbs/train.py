@@ -15,9 +15,11 @@ from cloudtrain.link import Link
 from cloudtrain.local_files import lineage_file, local_checkpoints, set_outputs_aside
 from cloudtrain.recipes import gpu
 from cloudtrain.runs import Run
+from cloudtrain.verbs import limit
 from cloudtrain.verbs.fetch import follow_lineage
-from cloudtrain.verbs.software import Software, fingerprint
+from cloudtrain.verbs.software import Setup, fingerprint, needs
 from cloudtrain.verbs.upload import upload_outputs, upload_project
+from cloudtrain.wishes import Wishes
 
 
 @dataclass
@@ -46,7 +48,8 @@ def bring_up_to_date(link: Link, config: Config, there: Situation) -> None:
         upload_project(link, config)
     else:
         # On a borrowed local host no job will run, so nothing needs the framework's check.
-        Software(link, config).prepare(check=link.machine is link.state.record.machine)
+        link.install_agent()
+        Setup(link, config).prepare(check=link.machine is link.state.record.machine)
 
 
 def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequence[str]) -> Run:
@@ -59,6 +62,9 @@ def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequen
             "A job is running already. Watch it with `cloudtrain logs --follow`, "
             "or stop it with `cloudtrain stop`."
         )
+    limit.arm(link, Wishes(machine, config), for_job=True)
+    if link.provider.spot and there.run is None and link.agent.latest_run():
+        there = link.agent.situation()  # a new machine has only now taken over the bucket
     if not (link.provider.in_place or fresh):
         there = _settle_lineage(link, there, run_id)
     here = [] if link.provider.in_place or fresh else local_checkpoints(state)
@@ -77,10 +83,13 @@ def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequen
     elif resume and not link.provider.in_place:
         upload_outputs(link, here, there.checkpoints)
 
-    if planned.files:
-        link.agent.write_files(planned.files)
-    resume_args, bucket = shlex.split(config.resume_args or ""), link.provider.bucket_address()
-    job = Job(run_id, planned.command, config.env, planned.secrets, resume, resume_args, bucket)
+    resume_args = shlex.split(config.resume_args or "")
+    job = Job(
+        run_id, planned.command, config.env, planned.secrets, resume, resume_args, planned.files
+    )
+    if link.provider.spot:
+        link.provider.provide_for_replacement(config, planned.secrets)
+        job.needs = needs(state.root, config)
     run, notes = link.agent.start(job)
     state.saw(run)
     for note in [*planned.notes, *notes]:

@@ -1,5 +1,6 @@
 """Getting the machine, and the software on it, to where the config says."""
 
+from cloudtrain import costs
 from cloudtrain.config import Config
 from cloudtrain.link import Link
 from cloudtrain.local_files import local_tree, project_files
@@ -7,54 +8,76 @@ from cloudtrain.recipes import agent as agent_recipe
 from cloudtrain.recipes.data import download_size
 from cloudtrain.results import Up
 from cloudtrain.transfer.manifest import total_size
-from cloudtrain.verbs.software import Software
+from cloudtrain.verbs import limit
+from cloudtrain.verbs.software import Setup
 from cloudtrain.verbs.train import plan_job
+from cloudtrain.wishes import Wishes
+
+# However short the idle limit is, there is this long to start a job.
+_HOLD_SECONDS = 60
 
 
-def up(link: Link, config: Config, *, yes: bool) -> Up:
-    state, machine, software = link.state, link.machine, Software(link, config)
-    changed = link.provider.acquire(config, yes=yes, data_size=_check_here(software))
+def up(link: Link, config: Config, wishes: Wishes, *, yes: bool) -> Up:
+    state, machine, provider, setup = link.state, link.machine, link.provider, Setup(link, config)
+    if not provider.rents:
+        wishes.terms(provider.basis(), restart=False)
+    started = provider.acquire(config, wishes, yes=yes, data_size=_check_here(setup))
     # A pin that can't work on this GPU is refused before anything is installed.
-    software.stack  # noqa: B018
-    changed |= software.install_driver(yes=yes)
+    config.choose_stack(setup.software.gpus.target)
     # Only now, so that a mistyped address leaves no record.
     machine.root = link.site.facts.root
     state.record.machine = machine
     state.save()
 
-    link.provider.limit(link.host, config)
-    changed |= software.prepare()
-    lead = "Ready" if changed else "Already up; nothing changed"
-    link.console.say(f"{lead}: {link.provider.label} trains on {software.gpus.words}.")
-    return Up(link.provider.condition(), changed, software.gpus.names)
+    # The limits come first, so that they hold whatever fails after them.
+    changed = link.install_agent() or started
+    extended = limit.arm(link, wishes)
+    if setup.install_driver(yes=yes):
+        changed = True
+        limit.arm(link, wishes)  # a reboot has ended the guard
+    changed |= setup.prepare()
+    spend, _ = limit.spend(link, reachable=True)
+    if spend:
+        link.agent.hold(_HOLD_SECONDS)
+        if extended:
+            link.console.say(
+                costs.allowance(
+                    spend, spot=provider.spot, stops_machine=bool(machine.terms.stop_command)
+                )
+            )
+    lead = "Ready" if changed or extended else "Already up; nothing changed"
+    gpus = setup.software.gpus
+    link.console.say(f"{lead}: {provider.label} trains on {gpus.words}.")
+    return Up(provider.condition(), changed or extended, gpus.names, spend=spend)
 
 
-def plan(link: Link, config: Config) -> list[str]:
+def plan(link: Link, config: Config, wishes: Wishes) -> list[str]:
     """What `up` would do. It only looks."""
-    software, provider = Software(link, config), link.provider
-    if (lines := provider.preview(config, data_size=_check_here(software))) is not None:
-        extras = [f"Getting {order.place}" for order in software.orders]
+    setup, provider = Setup(link, config), link.provider
+    if (lines := provider.preview(config, wishes, data_size=_check_here(setup))) is not None:
+        extras = [f"Getting {order.place}" for order in setup.orders]
         extras += [f"Installing {config.requirements}"] if config.requirements else []
         return [*lines, *extras, *(["Running the setup command"] if config.setup else [])]
     link.machine.root = link.site.facts.root
+    config.choose_stack(setup.software.gpus.target)
     steps = [
-        *software.driver_steps(),
+        *setup.software.driver_steps(may_install=not provider.in_place),
         *agent_recipe.plan(link.site, backs_up=provider.rents),
-        *software.project_steps(),
+        *setup.software.project_steps(setup.orders, {}, None),
     ]
     return [
-        f"Using {provider.label}, which trains on {software.gpus.words}",
+        f"Using {provider.label}, which trains on {setup.software.gpus.words}",
         *(dict.fromkeys(step.what for step in steps) or ["Nothing to install"]),
     ]
 
 
-def _check_here(software: Software) -> int:
+def _check_here(setup: Setup) -> int:
     """Find every mistake that needs no machine. For renting, returns the size of what it gets."""
-    link, config = software.link, software.config
+    link, config = setup.link, setup.config
     with link.console.working("Reading the project", announce=False):
         plan_job(link.state.root, config, ())
-        software.orders  # noqa: B018
+        setup.orders  # noqa: B018
         if link.provider.rents:
             files = project_files(local_tree(link.state), config)
-            return total_size(files) + download_size(software.orders)
+            return total_size(files) + download_size(setup.orders)
     return 0

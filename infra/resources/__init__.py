@@ -7,7 +7,16 @@ works with no Pulumi state at all, and twice.
 from typing import Protocol
 
 from cloudtrain.infra.cloud import Cloud
-from cloudtrain.infra.resources import bucket, firewall, instance, network, role
+from cloudtrain.infra.resources import (
+    bucket,
+    firewall,
+    group,
+    instance,
+    network,
+    role,
+    secrets,
+    template,
+)
 
 
 class Kind(Protocol):
@@ -16,11 +25,15 @@ class Kind(Protocol):
     def delete(self, cloud: Cloud) -> None: ...
 
 
-# In the order of deletion.
+# In the order of deletion. A group would replace an instance that went before it.
 KINDS: dict[str, Kind] = {
+    "Group": group,
     "Instance": instance,
-    "Bucket": bucket,
-    "Role": role,
+    "Secrets": secrets,
+    "Template": template,
     "Firewall": firewall,
+    "Role": role,
     "Network": network,
+    "Bucket": bucket,
 }
+SPOT_ONLY = ("Group", "Template", "Secrets")

@@ -6,7 +6,7 @@ from typing import Any
 from cloudtrain.aws_errors import tolerating
 from cloudtrain.infra.cloud import Cloud
 from cloudtrain.infra.resources.patience import patiently
-from cloudtrain.transfer.bucket import delete_keys, list_keys
+from cloudtrain.transfer.bucket import SNAPSHOTS, delete_keys, list_keys
 
 
 def create(cloud: Cloud, inputs: dict[str, str]) -> dict[str, str]:
@@ -20,5 +20,7 @@ def create(cloud: Cloud, inputs: dict[str, str]) -> dict[str, str]:
 
 def delete(cloud: Cloud) -> None:
     with tolerating("NoSuchBucket"):
-        delete_keys(cloud.s3, cloud.name, list_keys(cloud.s3, cloud.name, ""))
+        # Snapshots first, so that a `down` that is cut short leaves no half of a backup.
+        for prefix in (SNAPSHOTS, ""):
+            delete_keys(cloud.s3, cloud.name, list_keys(cloud.s3, cloud.name, prefix))
         cloud.s3.delete_bucket(Bucket=cloud.name)

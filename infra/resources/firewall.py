@@ -5,6 +5,7 @@ from typing import Any
 
 from cloudtrain.aws_errors import tolerating
 from cloudtrain.infra.cloud import Cloud
+from cloudtrain.infra.resources import instance
 from cloudtrain.infra.resources.patience import patiently
 
 
@@ -36,10 +37,14 @@ def admit(cloud: Cloud, cidr: str) -> None:
 
 
 def delete(cloud: Cloud) -> None:
+    def remove(name: str) -> None:
+        # An instance that listings don't show yet still holds its group, and is found that way.
+        instance.delete(cloud)
+        cloud.ec2.delete_security_group(GroupId=name)
+
     for group in cloud.ec2.describe_security_groups(Filters=cloud.ours)["SecurityGroups"]:
         with tolerating("InvalidGroup.NotFound"):
-            remove = partial(cloud.ec2.delete_security_group, GroupId=group["GroupId"])
-            patiently(remove, "DependencyViolation")
+            patiently(partial(remove, group["GroupId"]), "DependencyViolation")
 
 
 def _ssh(cidr: str) -> list[Any]:

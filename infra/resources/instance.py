@@ -1,38 +1,26 @@
 """The on-demand instance, launched as the first type and in the first zone that has room."""
 
 import json
-from collections import defaultdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import ClientError
 
 from cloudtrain.aws_errors import code_of, message_of, tolerating
-from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra import boot
 from cloudtrain.infra.cloud import Cloud
+from cloudtrain.infra.failover import CAUSES, QUOTA, Attempt, NoRoomError
 from cloudtrain.transfer.manifest import hash_block
 from cloudtrain.waiting import attempts
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2.type_defs import InstanceTypeDef
 
-_TRY_ELSEWHERE = {
-    "InsufficientFreeAddressesInSubnet": "no free address",
-    "InsufficientInstanceCapacity": "no capacity",
-    "UnfulfillableCapacity": "no capacity",
-    "Unsupported": "not offered there",
-}
-
-
-class NoRoomError(CloudtrainError):
-    """Another region may have room."""
-
 
 def find(cloud: Cloud) -> "list[InstanceTypeDef]":
-    """Ours, the living first."""
+    """Ours: the living first, and then the newest."""
     pages = cloud.ec2.get_paginator("describe_instances").paginate(Filters=cloud.ours)
     found = [i for page in pages for group in page["Reservations"] for i in group["Instances"]]
-    return sorted(found, key=is_gone)
+    return sorted(found, key=lambda each: (is_gone(each), -each["LaunchTime"].timestamp()))
 
 
 def is_gone(instance: "InstanceTypeDef") -> bool:
@@ -41,29 +29,21 @@ def is_gone(instance: "InstanceTypeDef") -> bool:
 
 def create(cloud: Cloud, inputs: dict[str, str]) -> dict[str, str]:
     for existing in find(cloud):
-        return {"instance": existing["InstanceId"]}
-    subnets, family_names = json.loads(inputs["subnets"]), {"g": "G and VT", "p": "P"}
-    failures: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        return {"instance": existing["InstanceId"], "type": existing["InstanceType"], "tried": "[]"}
+    subnets, tried = json.loads(inputs["subnets"]), list[Attempt]()
     for kind, zone in json.loads(inputs["places"]):
-        family = family_names.get(kind[0], "Standard")
-        quota = f'over your quota; raise "Running On-Demand {family} instances" in Service Quotas'
         # A quota holds for the whole region, so no other zone can help.
-        if zone not in subnets or kind in failures.get(quota, ()):
+        if zone not in subnets or any((a.type, a.cause) == (kind, QUOTA) for a in tried):
             continue
         try:
-            return {"instance": _launch(cloud, inputs, kind, subnets[zone])}
+            made = _launch(cloud, inputs, kind, subnets[zone])
         except ClientError as error:
-            causes = _TRY_ELSEWHERE | {"VcpuLimitExceeded": quota}
-            if code_of(error) not in causes:
+            if code_of(error) not in CAUSES:
                 raise
-            failures[causes[code_of(error)]][kind].append(zone)
-    raise NoRoomError(
-        "\n".join(
-            f"  {cause}:"
-            + "".join(f"\n    {k} in {', '.join(zones)}" for k, zones in kinds.items())
-            for cause, kinds in failures.items()
-        )
-    )
+            tried.append(Attempt(kind, zone, CAUSES[code_of(error)]))
+        else:
+            return {"instance": made, "type": kind, "tried": json.dumps(tried)}
+    raise NoRoomError(tried)
 
 
 def delete(cloud: Cloud) -> None:
@@ -76,41 +56,35 @@ def delete(cloud: Cloud) -> None:
             return
 
 
+def specification(cloud: Cloud, inputs: dict[str, str], **interface: str) -> dict[str, Any]:
+    """What a launch and a launch template have in common."""
+    disk = {"VolumeSize": int(inputs["disk"]), "VolumeType": "gp3", "Encrypted": True}
+    interfaces = {"DeviceIndex": 0, "Groups": [inputs["group"]], "AssociatePublicIpAddress": True}
+    return {
+        "ImageId": inputs["image"],
+        "IamInstanceProfile": {"Name": cloud.name},
+        "MetadataOptions": {"HttpTokens": "required", "HttpEndpoint": "enabled"},
+        "NetworkInterfaces": [{**interfaces, "DeleteOnTermination": True, **interface}],
+        "BlockDeviceMappings": [
+            {"DeviceName": inputs["root_device"], "Ebs": {**disk, "DeleteOnTermination": True}}
+        ],
+        "TagSpecifications": cloud.tagged("instance", "volume"),
+    }
+
+
 def _launch(cloud: Cloud, inputs: dict[str, str], kind: str, subnet: str) -> str:
-    user_data = boot.user_data(cloud, inputs["public_key"], inputs["idle"])
+    user_data = boot.user_data(cloud, inputs, spot=False)
     for _ in attempts(120, "AWS does not know the new role or group yet. Run `up` again."):
         try:
             return cloud.ec2_once.run_instances(
                 # The same after a crash, so that a launch is never made twice.
                 ClientToken=hash_block(f"{cloud.name} {kind} {subnet}".encode()).hex(),
-                ImageId=inputs["image"],
                 InstanceType=kind,  # type: ignore[arg-type]
                 MinCount=1,
                 MaxCount=1,
                 UserData=user_data,
-                IamInstanceProfile={"Name": cloud.name},
                 InstanceInitiatedShutdownBehavior="stop",
-                MetadataOptions={"HttpTokens": "required", "HttpEndpoint": "enabled"},
-                NetworkInterfaces=[
-                    {
-                        "DeviceIndex": 0,
-                        "SubnetId": subnet,
-                        "Groups": [inputs["group"]],
-                        "AssociatePublicIpAddress": True,
-                    }
-                ],
-                BlockDeviceMappings=[
-                    {
-                        "DeviceName": inputs["root_device"],
-                        "Ebs": {
-                            "VolumeSize": int(inputs["disk"]),
-                            "VolumeType": "gp3",
-                            "Encrypted": True,
-                            "DeleteOnTermination": True,
-                        },
-                    }
-                ],
-                TagSpecifications=cloud.tagged("instance", "volume"),
+                **specification(cloud, inputs, SubnetId=subnet),
             )["Instances"][0]["InstanceId"]
         except ClientError as error:
             if not _passes(error):

@@ -1,0 +1,81 @@
+"""What a rented machine knows of itself. Only such a machine has boto3."""
+
+import urllib.request
+from dataclasses import dataclass
+from functools import cached_property
+from http.client import HTTPException
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cloudtrain import encoding
+from cloudtrain.agent.place import Place
+
+if TYPE_CHECKING:
+    from cloudtrain.books import Books
+    from cloudtrain.infra.cloud import Cloud
+
+_VERSION = 1
+
+
+@dataclass
+class Rental:
+    name: str  # of its bucket, and of all else
+    region: str
+    spot: bool
+    version: int = _VERSION
+
+    @staticmethod
+    def file(place: Place) -> Path:
+        return place.home / "rental.json"
+
+    @classmethod
+    def of(cls, place: Place) -> "Rental | None":
+        file = cls.file(place)
+        return encoding.load_json(file, cls, _VERSION) if file.exists() else None
+
+    @cached_property
+    def cloud(self) -> "Cloud":
+        from cloudtrain.infra.cloud import Cloud
+
+        return Cloud(self.region, self.name)
+
+    @cached_property
+    def books(self) -> "Books":
+        from cloudtrain.books import Books
+
+        return Books(self.cloud.s3, self.name)
+
+    def has_notice(self) -> bool:
+        return self._metadata("spot/instance-action") is not None
+
+    def spot_price(self) -> float | None:
+        from cloudtrain.infra import prices
+
+        kind, zone = (
+            self._metadata(p) or "" for p in ("instance-type", "placement/availability-zone")
+        )
+        price = prices.spot(self.cloud, [kind]).get((kind, zone))
+        return price.amount if price else None
+
+    def _metadata(self, path: str) -> str | None:
+        def ask(method: str, page: str, header: str, value: str) -> str:
+            headers = {f"X-aws-ec2-metadata-{header}": value}
+            request = urllib.request.Request(f"{self._endpoint}/latest/{page}", None, headers)
+            request.method = method
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with direct.open(request, timeout=2) as answer:
+                return str(answer.read().decode())
+
+        try:
+            token = ask("PUT", "api/token", "token-ttl-seconds", "60")
+            return ask("GET", f"meta-data/{path}", "token", token)
+        except (OSError, HTTPException):
+            return None
+
+    @cached_property
+    def _endpoint(self) -> str:
+        import botocore.session
+        from botocore.utils import METADATA_BASE_URL
+
+        named = botocore.session.get_session().get_config_variable("ec2_metadata_service_endpoint")
+        return str(named or METADATA_BASE_URL).rstrip("/")

@@ -1,0 +1,32 @@
+"""Ending the job, also while it is between two spot machines."""
+
+from dataclasses import replace
+
+from cloudtrain import reports
+from cloudtrain.errors import UnreachableError
+from cloudtrain.link import Link
+from cloudtrain.runs import Run
+from cloudtrain.verbs.status import status
+
+
+def stop(link: Link, grace: float) -> Run | None:
+    # First, so that no new machine can take it up meanwhile.
+    if cancelled := link.provider.will_resume():
+        link.provider.cancel_job()
+    try:
+        run = link.agent.latest_run()
+    except UnreachableError:
+        if not (cancelled and link.provider.condition().state == "starting"):
+            raise
+        run = status(link).run
+    if run and run.state == "running":
+        with link.console.working("Waiting for the job to save and end"):
+            run = link.agent.stop(grace) or run
+    elif run and run.state == "interrupted" and cancelled:
+        run = replace(run, state="stopped")
+    else:
+        link.console.say("No job is running.")
+        return run
+    link.state.saw(run)
+    link.console.say(f"The job {reports.outcome(run)}.")
+    return run

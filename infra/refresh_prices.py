@@ -1,0 +1,34 @@
+"""Refresh the packaged prices: `python -m cloudtrain.infra.refresh_prices [--file F] [REGION...]`.
+
+Credentials work in one partition, so China's regions need a run of their own.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from cloudtrain import aws_errors
+from cloudtrain.errors import CloudtrainError
+from cloudtrain.infra import catalog, prices
+from cloudtrain.infra.cloud import Cloud
+
+
+def refresh(file: Path, regions: list[str]) -> None:
+    table = prices.read_table(file)
+    items = sorted({prices.DATA_OUT, *catalog.TYPE_NAMES, *(item for item, _ in table)})
+    for region in regions or sorted({r for _, r in table if not Cloud(r).in_china}):
+        with aws_errors.explained():
+            found = prices.ask(Cloud(region), items)
+        table |= {(item, region): price for item, price in found.items()}
+        prices.write_table(file, table)
+        print(f"{region}: {len(found)} prices")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--file", type=Path, default=prices.SNAPSHOT)
+    parser.add_argument("regions", nargs="*")
+    try:
+        refresh(**vars(parser.parse_args()))
+    except CloudtrainError as error:
+        sys.exit(str(error))
