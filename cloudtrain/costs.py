@@ -1,6 +1,5 @@
 """Prices, limits and spend in words."""
 
-import math
 import time
 from typing import TYPE_CHECKING
 
@@ -16,7 +15,7 @@ def ending(outcome: str) -> str:
     return {
         "halt": "`down` has told it to stop",
         "notice": "AWS has taken the spot machine back",
-        "failed boot": "A new spot machine could not be set up; the job's log says why",
+        "failed boot": "A new spot machine could not be set up",
     }.get(outcome, f"It has reached its {outcome} limit")
 
 
@@ -57,7 +56,8 @@ def allowance(spend: Spend, *, spot: bool = False, stops_machine: bool = True) -
     if not price:
         return f"{text} With no price known, the most that they allow is unknown too."
     seconds = spend.time if spend.time and not spend.spent else spend.seconds_left
-    most = min(spend.budget or math.inf, (spend.spent or 0) + seconds * price / 3600)
+    most = (spend.spent or 0) + seconds * price / 3600
+    most = spend.budget if spend.budget and spend.next_limit == "budget" else most
     moves = ", if the spot price stays" if spot and spend.next_limit == "time" else ""
     return (
         f"{text} At {money_text(price, currency)} an hour, they allow at most "

@@ -53,6 +53,7 @@ class Stint:
     start: float
     end: float  # as last seen
     outcome: Outcome | None = None
+    cause: str | None = None  # of a failed boot
     boot: str = ""  # while it may go on: the boot that it belongs to
     epoch: int = 0  # counts the project's machines and their boots
     price: float | None = None
@@ -138,4 +139,5 @@ class Account:
             next_limit=first,
             seconds_left=max(0, int(left[first])) if first else None,
             ended_by=self.outcome,
+            cause=self.stints[-1].cause if self.outcome else None,
         )

@@ -44,7 +44,7 @@ class Link:
             try:
                 host = self.provider.connect()
             except CloudtrainError:
-                if not self._adopt_corrections():
+                if not self.adopt_corrections():
                     raise
                 host = self.provider.connect()
         return self._open.enter_context(contextlib.closing(host))
@@ -96,7 +96,7 @@ class Link:
         """Take the machine's lock, until the job starts or we hang up."""
         self.agent.lock(client_id())
 
-    def _adopt_corrections(self) -> bool:
+    def adopt_corrections(self) -> bool:
         """The record is enough for most commands, until the user mends a port or a key."""
         from cloudtrain.config import load_config
 

@@ -38,7 +38,7 @@ def status(status: Status) -> str:
     machine, run, spend = status.machine, status.run, status.spend
     rows = [("Machine", machine.state + (f": {machine.name}" if machine.name else ""))]
     if spend and spend.ended_by:
-        rows.append(("", f"{costs.ending(spend.ended_by)}."))
+        rows.append(("", f"{costs.ending(spend.ended_by)}. {spend.cause or ''}".strip()))
     if detail := machine.detail or (machine.state == "none" and "`cloudtrain up` gets one."):
         rows.append(("", detail))
     if run is None:

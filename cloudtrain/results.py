@@ -29,6 +29,7 @@ class Spend:
     next_limit: str | None = None  # budget or time, whichever comes first
     seconds_left: int | None = None  # until then
     ended_by: str | None = None
+    cause: str | None = None  # of a failed boot
 
 
 @dataclass

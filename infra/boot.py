@@ -1,5 +1,6 @@
 """A machine's boot scripts, and how it introduces itself."""
 
+import json
 import shlex
 from importlib.resources import files
 
@@ -7,28 +8,31 @@ from cloudtrain.books import Books
 from cloudtrain.infra.cloud import Cloud
 
 USER = "ubuntu"
-STOP_COMMAND = "sudo -n bash /var/lib/cloudtrain/aws.sh stop"
+STOP_COMMAND = "sudo -n python3 -I /var/lib/cloudtrain/aws.py stop"
 
 
 def user_data(cloud: Cloud, inputs: dict[str, str], *, spot: bool) -> str:
     link = cloud.s3.generate_presigned_url("get_object", {"Bucket": cloud.name, "Key": "key"})
     settings = {
-        "LOGIN": USER,
         "NAME": cloud.name,
-        "PROJECT": inputs["project"],
         "REGION": cloud.region,
-        "PUBLIC_KEY": inputs["public_key"],
         "BUCKET_URL": link.partition("/key?")[0],
         "GROUP_URL": cloud.autoscaling.meta.endpoint_url if spot else "",
     }
-    values = {
-        "SETTINGS": _assignments(settings),
+    each_boot = {
+        "LOGIN": USER,
+        "PROJECT": inputs["project"],
+        "PUBLIC_KEY": inputs["public_key"],
+        "SPOT": "yes" if spot else "",
+    }
+    first_boot = {
+        "SETTINGS": json.dumps(settings),
         "BACKSTOP": inputs["backstop"],
-        "AWS": _script("aws.sh"),
-        "EACH_BOOT": _script("each_boot.sh"),
+        "AWS": _text("aws.py"),
+        "EACH_BOOT": _script("each_boot.sh", each_boot),
         "WATCHDOG": (files("cloudtrain.agent") / "watchdog.sh").read_text("utf-8"),
     }
-    return f"#!/bin/bash\n{_assignments(values)}{_script('first_boot.sh')}"
+    return _script("first_boot.sh", first_boot)
 
 
 def introduction(books: Books, instance: str) -> tuple[str, str] | None:
@@ -39,9 +43,10 @@ def introduction(books: Books, instance: str) -> tuple[str, str] | None:
     return port, f"{kind} {key}"
 
 
-def _script(name: str) -> str:
+def _script(name: str, variables: dict[str, str]) -> str:
+    lines = "".join(f"{key}={shlex.quote(value)}\n" for key, value in variables.items())
+    return f"#!/bin/bash\n{lines}{_text(name)}"
+
+
+def _text(name: str) -> str:
     return (files("cloudtrain.templates") / "boot" / name).read_text("utf-8")
-
-
-def _assignments(values: dict[str, str]) -> str:
-    return "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items())

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 TAG = "cloudtrain:machine"
 _PATIENCE = Config(connect_timeout=10, retries={"mode": "standard", "max_attempts": 4})
 
-# For what we can do without.
+# For what we can do without, or will soon ask again.
 _BRIEFLY = Config(
     connect_timeout=4, read_timeout=8, retries={"mode": "standard", "max_attempts": 1}
 )
@@ -33,6 +33,7 @@ _PRICING_REGIONS = {"cn": "cn-northwest-1", "eu": "eu-central-1", "ap": "ap-sout
 class Cloud:
     region: str
     name: str = ""
+    on_ec2: bool = False
 
     @property
     def in_china(self) -> bool:
@@ -93,6 +94,10 @@ class Cloud:
         return s3_client(self._session)
 
     @cached_property
+    def s3_briefly(self) -> "S3Client":
+        return s3_client(self._session, _BRIEFLY)
+
+    @cached_property
     def ssm(self) -> "SSMClient":
         return self._session.client("ssm", config=_PATIENCE)
 
@@ -103,6 +108,10 @@ class Cloud:
     @cached_property
     def _session(self) -> boto3.Session:
         core = botocore.session.get_session()
+        # On a machine, one missed answer would leave a client without credentials for good.
+        if self.on_ec2:
+            core.set_config_variable("metadata_service_num_attempts", 5)
+            core.set_config_variable("metadata_service_timeout", 3)
         core.register_component("data_loader", _loader())
         return boto3.Session(botocore_session=core, region_name=self.region)
 
@@ -113,11 +122,11 @@ def _loader() -> Loader:
     return Loader()
 
 
-def s3_client(session: boto3.Session) -> "S3Client":
+def s3_client(session: boto3.Session, patience: Config = _PATIENCE) -> "S3Client":
     # Otherwise presigned URLs use the old signature, and the global endpoint, which redirects.
     custom = session.client("s3").meta.endpoint_url.split("/")[2].find(".amazonaws.com") < 0
     style: Any = {"addressing_style": "path" if custom else "virtual"}
-    return session.client("s3", config=_PATIENCE.merge(Config(signature_version="s3v4", s3=style)))
+    return session.client("s3", config=patience.merge(Config(signature_version="s3v4", s3=style)))
 
 
 def where(conditions: dict[str, str | list[str]]) -> list[Any]:

@@ -8,6 +8,7 @@ from cloudtrain.aws_errors import code_of, tolerating
 from cloudtrain.infra.cloud import Cloud
 from cloudtrain.infra.failover import CAUSES, Attempt, NoRoomError
 from cloudtrain.infra.resources import group, instance
+from cloudtrain.infra.resources.patience import patiently
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2.type_defs import InstanceTypeDef
@@ -41,9 +42,13 @@ class OnDemand:
                 raise NoRoomError([Attempt(found["InstanceType"], zone, cause)]) from error
 
     def stop(self) -> None:
-        phase, found = self.look()
-        if found and phase in ("pending", "running"):
-            self.cloud.ec2.stop_instances(InstanceIds=[found["InstanceId"]])
+        def try_to() -> None:
+            phase, found = self.look()
+            if found and phase in ("pending", "running"):
+                self.cloud.ec2.stop_instances(InstanceIds=[found["InstanceId"]])
+
+        # One that is still starting can't be stopped yet.
+        patiently(try_to, "IncorrectInstanceState")
 
 
 class Spot(OnDemand):

@@ -23,10 +23,13 @@ class Link(NamedTuple):
 
 
 @aws_errors.explained()
-def presign(address: str) -> list[Link]:
+def presign(address: str, near: str | None) -> list[Link]:
+    """`near` is a region of the bucket's partition, if the AWS profile may name none."""
     bucket, _, key = address.removeprefix("s3://").partition("/")
     # A link is signed for the bucket's own region.
-    region = s3_client(boto3.Session()).head_bucket(Bucket=bucket).get("BucketRegion")
+    region = (
+        s3_client(boto3.Session(region_name=near)).head_bucket(Bucket=bucket).get("BucketRegion")
+    )
     s3 = s3_client(boto3.Session(region_name=region))
     folder = key.rstrip("/") + "/" if key else ""
     found: dict[str, ObjectTypeDef] = {}

@@ -16,9 +16,9 @@ from cloudtrain.transfer.manifest import hash_block
 _SECONDS = 24 * 3600
 
 
-def orders(data: dict[str, str]) -> list[Order]:
+def orders(data: dict[str, str], region: str | None) -> list[Order]:
     """Needs no machine, so a bucket that can't be read is reported before renting."""
-    return [_order(place, source) for place, source in data.items()]
+    return [_order(place, source, region) for place, source in data.items()]
 
 
 def download_size(wanted: list[Order]) -> int:
@@ -51,11 +51,11 @@ def plan(site: Site, command: list[str], work: str, wanted: list[Order]) -> Iter
             yield Step(f"Getting {order.place}", partial(fetch, order, folder), shows_output=True)
 
 
-def _order(place: str, source: str) -> Order:
+def _order(place: str, source: str, region: str | None) -> Order:
     if source.startswith("s3://"):
         from cloudtrain.infra.s3_links import presign
 
-        objects = presign(source)
+        objects = presign(source, region)
         identity = " ".join([source, *(f"{each.path} {each.etag}" for each in objects)])
         return Order(
             place, identity, [Download(each.url, each.path, size=each.size) for each in objects]

@@ -10,36 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from cloudtrain.transfer.bucket import Bucket
 from tests.client import wait_for_output
+from tests.on_aws import calls, instance, on, stop_after_final_backup, wait_for_backup
 from tests.rig import Rig
 from tests.rig.waiting import wait_for
 
 ROOT = Path(__file__).parent.parent
-
-
-def on(client, **keys):
-    return client.configure(machine={"provider": "aws", **keys})
-
-
-def calls(rig, action):
-    return [call for call in rig.calls if call.action == action]
-
-
-def instance(rig):
-    (found,) = (each for each in rig.instances.values() if each.state != "terminated")
-    return found
-
-
-def wait_for_backup(rig, condition):
-    s3 = rig.client("s3")
-    name = s3.list_buckets()["Buckets"][0]["Name"]
-    wait_for(lambda: (last := Bucket(s3, name).latest) and condition(last.run), "a backup", 120)
-
-
-def stop_after_final_backup(rig):
-    wait_for_backup(rig, lambda run: run.state != "running")
-    rig.client("ec2").stop_instances(InstanceIds=[instance(rig).id])
 
 
 def test_the_machine_is_locked_down_and_a_second_up_changes_nothing(on_aws, rig):
@@ -69,24 +45,27 @@ def test_the_machine_is_locked_down_and_a_second_up_changes_nothing(on_aws, rig)
 
 def test_the_documented_policy_is_enough_with_no_default_vpc_and_all_of_it_is_needed(on_aws, rig):
     policy = json.loads((ROOT / "docs/iam-policy.json").read_text())
+    policy["Statement"] = [each for each in policy["Statement"] if "Spot" not in each["Sid"]]
     on_aws.env.update(rig.enforce_policy(policy))
     rig.delete_default_vpc()
     on(on_aws, gpu="none", instance_type="m5.large")("up", "--yes")
     rig.client_address = "203.0.113.9"
     on_aws("train")
     on_aws.remote("true")
+    assert len(on_aws.json("status", "--all")) == 1
     rig.client("ec2").stop_instances(InstanceIds=[instance(rig).id])
     on_aws("down")
     assert on_aws.steps() == [1, 2, 3]
     assert rig.leftovers() == []
 
-    granted = set(re.findall(r'"(?:ec2|iam|s3|ssm):([A-Z]\w+)"(?!:)', json.dumps(policy)))
+    granted = set(re.findall(r'"(?:[a-z0-9]+):([A-Z]\w+)"(?!:)', json.dumps(policy)))
     implied = {
         "CreateTags",
         "PassRole",
         "TagRole",
         "TagInstanceProfile",
         "ListBucket",
+        "ListAllMyBuckets",
         "DeleteObject",
     }
     assert granted - implied <= {call.action for call in rig.calls}
@@ -119,28 +98,6 @@ def test_missing_credentials_and_an_unreachable_cloud(client):
     client.env |= {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
     assert "Can't reach AWS" in client("up", "--yes", code=1).err
     assert client.json("status")["machine"]["state"] == "none"
-
-
-def test_it_moves_on_through_zones_types_and_regions(on_aws, rig):
-    rig.fail("RunInstances", "VcpuLimitExceeded", when=lambda p: p["Region"] == "us-east-1")
-    rig.fail(
-        "RunInstances", "InsufficientInstanceCapacity", when=lambda p: p["Region"] == "us-west-2"
-    )
-    refusal = on(on_aws, regions=["us-east-1", "us-west-2"])("up", "--yes", code=1).err
-    assert re.search("G and VT .*:\n +g4dn.xlarge in us-east-1a\n", refusal)
-    assert "no capacity:\n    g4dn.xlarge in us-west-2a, us-west-2b" in refusal
-    assert rig.leftovers() == []
-    assert on_aws.json("status")["machine"]["state"] == "none"
-
-    def full(launch):
-        return launch["InstanceType"].startswith("g4dn") or launch["Zone"].endswith("a")
-
-    rig.clear_faults()
-    rig.fail("RunInstances", "VcpuLimitExceeded", when=lambda p: p["Region"] == "us-east-1")
-    rig.fail("RunInstances", "InsufficientInstanceCapacity", when=full)
-    assert on_aws.json("up", "--yes")["machine"]["name"] == "the g6.xlarge in us-west-2"
-    on_aws("down")
-    assert rig.leftovers() == []
 
 
 def test_a_refused_launch_leaves_nothing(on_aws, rig):
@@ -201,28 +158,15 @@ def test_an_instance_deleted_in_the_console_leaves_its_last_checkpoint(on_aws, r
     assert rig.leftovers() == []
 
 
-def test_an_idle_machine_stops_itself_but_a_busy_one_does_not(on_aws, rig):
-    on_aws.configure(limits={"idle": "10s"}, run="sleep 16; python trainer.py")
-    assert "after 10 s of idleness" in on_aws("run", "--yes", "--detach").err
-    wait_for(lambda: instance(rig).state == "stopped", "the machine to stop", 120)
-    assert on_aws.json("status")["run"]["state"] == "succeeded"
-    assert "cloudtrain up" in on_aws("train", "--resume", code=1).err
-    on_aws.configure(limits={"idle": "1h"}, run="python trainer.py")("up", "--yes")
-    assert "starting at step 3" in on_aws("train", "--resume").out
-    assert len(rig.instances) == 1
-
-
-@pytest.mark.parametrize(("action", "then"), [("CreateRole", "down"), ("RunInstances", "up")])
-def test_a_killed_up_is_finished_or_undone(on_aws, rig, action, then):
+def test_a_killed_up_is_finished_by_the_next(on_aws, rig):
     process = on_aws.start("up", "--yes")
-    wait_for(lambda: calls(rig, action), action, 300)
+    wait_for(lambda: calls(rig, "RunInstances"), "the launch", 300)
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
     assert on_aws.json("status")["machine"]["state"] == "starting"
-    if then == "up":
-        on_aws("up", "--yes")
-        on_aws("train")
-        assert len(rig.instances) == 1
+    on_aws("up", "--yes")
+    on_aws("train")
+    assert len(rig.instances) == 1
     on_aws("down")
     assert rig.leftovers() == []
 

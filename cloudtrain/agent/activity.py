@@ -14,7 +14,7 @@ from cloudtrain.agent.place import Place
 
 # A client whose link died in silence holds the machine no longer than this.
 _LEASE_SECONDS = 3600
-_LOGIN = re.compile(r"sshd(-session)?: \S+")
+_LOGIN = re.compile(r"sshd(-session)?: [^\s\[]\S*")
 # One of our own connections has started its agent by then.
 _LOGIN_AGE = 3
 
@@ -34,6 +34,10 @@ def hold(place: Place, seconds: float) -> None:
     with contextlib.suppress(OSError):
         (file := leases(place) / "0").touch()
         os.utime(file, (time.time() + seconds,) * 2)
+
+
+def end_hold(place: Place) -> None:
+    (leases(place) / "0").unlink(missing_ok=True)
 
 
 def last_served(place: Place) -> float:

@@ -88,7 +88,8 @@ class Backup:
         bucket, running = self._bucket, bool(run and run.state == "running")
         bucket.refresh()
         if latest and running:
-            latest.publish(latest.stored())
+            with contextlib.suppress(OSError):
+                latest.publish(latest.stored())
         # An index of its own: the client's uploads write the other one.
         tree = place.tree("backup-index")
         project = self._project(tree)

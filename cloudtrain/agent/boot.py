@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 from cloudtrain.agent import activity, environment, meter, processes
@@ -46,6 +47,9 @@ def arm(place: Place, *, booting: bool = False) -> None:
             first.tick()
             _start(place, "guard", command)
         if not rental:
+            # Not left to the guard, which the watchdog must not depend on.
+            if account := meter.read_account(place):
+                write_atomically(meter.backstop_file(place), account.backstop(time.time()).encode())
             _arm_watchdog(place, terms.stop_command if terms else None)
         elif rental.spot:
             from cloudtrain.agent.replacement import take_over

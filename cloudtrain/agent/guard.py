@@ -55,10 +55,11 @@ class Guard:
             self._notice |= bool(self._rental and self._spot and self._rental.has_notice())
         self._meter.hear_terms(from_bucket=ask)
         self._meter.tick()
+        # In place, which works on a full disk too.
         with contextlib.suppress(OSError):
-            draft = self._place.home / "guard.beat.new"
-            draft.write_text(f"{os.getpid()} {int(time.time())}\n")
-            draft.replace(draft.with_suffix(""))
+            beat = os.open(self._place.home / "guard.beat", os.O_WRONLY | os.O_CREAT, 0o644)
+            with open(beat, "w") as file:
+                file.write(f"{os.getpid():9} {int(time.time())}\n")
 
     def _works(self) -> bool:
         return activity.has_job(self._place) or activity.has_client(self._place)
@@ -75,13 +76,14 @@ class Guard:
         if reached := account.reached(now) or self._meter.stint.outcome:
             return reached
         if place.failed_boot_mark.exists():
+            self._meter.stint.cause = place.failed_boot_mark.read_text(errors="replace")
             return "failed boot"
         if self._notice:
             return "notice"
         if not terms.idle:
             return None
         busy = activity.has_job(place) or activity.has_login()
-        self._used = max(self._used, now if busy else activity.last_served(place))
+        self._used = max(self._used, now if busy else min(now, activity.last_served(place)))
         return "idle" if now - self._used >= terms.idle else None
 
     def _end(self, reason: Outcome) -> bool:
@@ -125,7 +127,7 @@ class Guard:
 
     def _save(self, reason: Outcome) -> None:
         place, self._saved = self._place, False
-        activity.hold(place, 0)
+        activity.end_hold(place)
         folder = RunFolder.latest(place)
         if folder and reason != "notice":
             folder.stop(STOP_SECONDS, reason if reason in limits.LIMITS else None)

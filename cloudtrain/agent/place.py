@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cloudtrain import checkpoints, outputs
+from cloudtrain.files import write_atomically
 from cloudtrain.transfer.staging import Staging
 from cloudtrain.transfer.tree import Tree
 
@@ -46,6 +47,9 @@ class Place:
     @property
     def failed_boot_mark(self) -> Path:
         return self.home / "failed-boot"
+
+    def fail_boot(self, error: Exception) -> None:
+        write_atomically(self.failed_boot_mark, (str(error) or repr(error))[:1000].encode())
 
     def command(self, verb: str) -> list[str]:
         # This interpreter, its options and the agent's folder, without our own arguments.

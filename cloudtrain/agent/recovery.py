@@ -40,9 +40,10 @@ def recover(place: Place, job: launch.Job) -> None:
     _note(f"The spot machine was lost; a new one takes over at {time.strftime('%F %T %Z')}.")
     backup.keep_up(run, place.survey(writing=False))
     state: RunState = "interrupted"
+    failure = None
     try:
         job = replace(job, resume=True, secrets=secrets.read(rental.cloud, list(job.secrets)))
-        _set_up(place, job)
+        _set_up(place, job, rental.region)
         state = "failed"
         if wanted_job(place, rental, run):
             for note in launch.get_ready(place, run, job):
@@ -55,13 +56,14 @@ def recover(place: Place, job: launch.Job) -> None:
         if folder.stop_grace is not None:
             state = "stopped"
         else:
+            failure = error
             _note(f"The job can't go on here: {error}")
     backup.finish(folder.finish(replace(run, state=state)))
-    if state == "interrupted":
-        place.failed_boot_mark.touch()
+    if failure and state == "interrupted":
+        place.fail_boot(failure)
 
 
-def _set_up(place: Place, job: launch.Job) -> None:
+def _set_up(place: Place, job: launch.Job, region: str) -> None:
     def look() -> Software:
         assert job.needs
         site = Site(host, probe(host, str(place.root.parent)), Console(), job.needs.mirrors)
@@ -75,7 +77,7 @@ def _set_up(place: Place, job: launch.Job) -> None:
     site = software.site
     environment.remember(place, job.env, site.job_variables)
     site.carry_out(uv.plan(site))
-    orders = data.orders(software.needs.data)
+    orders = data.orders(software.needs.data, region)
     for step in list(software.project_steps(orders, job.secrets, Service(place))):
         if RunFolder(place, job.id).stop_grace is not None:
             raise CloudtrainError("It was stopped.")

@@ -37,13 +37,14 @@ class Rental:
     def cloud(self) -> "Cloud":
         from cloudtrain.infra.cloud import Cloud
 
-        return Cloud(self.region, self.name)
+        return Cloud(self.region, self.name, on_ec2=True)
 
     @cached_property
     def books(self) -> "Books":
         from cloudtrain.books import Books
 
-        return Books(self.cloud.s3, self.name)
+        # A stall in S3 must not use up a notice's two minutes.
+        return Books(self.cloud.s3_briefly, self.name)
 
     def has_notice(self) -> bool:
         return self._metadata("spot/instance-action") is not None

@@ -1,7 +1,5 @@
 """A new spot machine takes over: the files from the bucket, and the job if one was running."""
 
-import sys
-import traceback
 from dataclasses import replace
 
 from cloudtrain import books, outputs
@@ -24,11 +22,10 @@ def take_over(place: Place, rental: Rental, *, booting: bool) -> None:
             place.restored_mark.touch()
         if booting:
             _resume(place, rental, is_new)
-    except Exception:
+    except Exception as error:
         if not booting:
             raise
-        traceback.print_exc(file=sys.stderr)
-        place.failed_boot_mark.touch()
+        place.fail_boot(error)
 
 
 def wanted_job(place: Place, rental: Rental, run: Run) -> Job | None:
@@ -42,6 +39,7 @@ def _restore(place: Place, rental: Rental) -> None:
     bucket = Bucket(rental.cloud.s3, rental.name)
     if not (snapshot := bucket.latest):
         return
+    place.output_dir.mkdir(parents=True, exist_ok=True)
     harvest, tree = snapshot.harvest, place.tree()
     # What the job wrote outside outputs goes back where it was.
     strays = {p: o for p, o in harvest.origins.items() if not o.startswith(f"{place.outputs}/")}

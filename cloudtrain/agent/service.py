@@ -65,7 +65,7 @@ class Service:
         assert self._lock
         with self._lock:
             self._lock = None
-            activity.hold(self._place, 0)
+            activity.end_hold(self._place)
             return launch.launch(self._place, job)
 
     def stop(self, grace: float) -> Run | None:

@@ -32,7 +32,7 @@ supervisors() {
 in_use() {
   # A login counts once it is seen twice, so that asking for the status keeps nothing alive.
   local before=$logins
-  logins=$(grep -lszE '^sshd(-session)?: [^ ]+ *$' /proc/[0-9]*/cmdline)
+  logins=$(grep -lszE '^sshd(-session)?: [^ [][^ ]* *$' /proc/[0-9]*/cmdline)
   [ -n "$(jobs_here)$(supervisors)" ] || { [ -n "$before" ] && grep -qxF "$before" <<<"$logins"; }
 }
 
@@ -53,7 +53,8 @@ look() {
 
 while sleep 3; do
   printf -v now '%(%s)T' -1
-  ((now - asked >= 30)) && read_limits
+  guard_lives && every=60 || every=10
+  ((now - asked >= every)) && read_limits
   look && read_limits && look || continue
 
   # The supervisor lets the job save, and backs it up.

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from cloudtrain.infra.deployment import Deployment
 
 _BOOT_SECONDS = 900
+_BACKUP_SECONDS = 1800
 # For this long a new instance may be missing from listings.
 _LISTING_SECONDS = 120
 # What a machine gets, past its limits, to hand over work that is only on its disk.
@@ -237,7 +238,7 @@ class AwsProvider(Provider):
                         if self.spot:
                             break
                         self._start()
-            for _ in attempts(_RESCUE_SECONDS, late):
+            for _ in attempts(_BACKUP_SECONDS, late):
                 if self._look()[0] in ("stopped", "gone"):
                     break
         if not self.is_sealed():

@@ -57,6 +57,8 @@ class Renting:
             regions = " or ".join(dict.fromkeys(o.region for o, _ in choices))
             text += f". If none is free, it takes the cheapest of {kinds} in {regions}"
             text += f", for up to {_hourly(dearest)}"
+        elif dearest != price:
+            text += f", or in another zone up to {_hourly(dearest)}"
         return text
 
     @property

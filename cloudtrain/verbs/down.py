@@ -62,6 +62,7 @@ def _with_costs(link: Link, fetched: Fetched, *, reachable: bool) -> Down:
 
 
 def _end_the_bill(link: Link, *, reachable: bool) -> None:
+    link.adopt_corrections()
     label, command = link.provider.label, link.machine.settings.get("stop_command")
     if not (command and reachable):
         link.console.say(f"{label} is still on: if it is rented, it bills until you stop it.")

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cloudtrain import costs, encoding
 from cloudtrain.errors import CloudtrainError, UsageError
@@ -43,6 +43,9 @@ def arm(link: Link, wishes: Wishes, *, for_job: bool = False) -> bool:
         # Where a limit can stop only the job, the time is the job's.
         if over or (for_job and terms.time and not terms.stop_command):
             terms = wishes.terms(provider.basis(), restart=True)
+        # A `down` that was given up may have left terms of its own.
+        if account and account.terms.serial > terms.serial:
+            terms = replace(terms, serial=account.terms.serial).reissued()
         if terms != old or for_job:
             provider.publish(terms)
         if for_job or armed or not terms.job_only:

@@ -56,7 +56,7 @@ class Setup:
                 for p, s in wanted.items()
                 if (root / p).is_symlink() or not (root / p).exists()
             }
-        return data.orders(wanted)
+        return data.orders(wanted, next(iter(self.config.machine.regions), None))
 
     def install_driver(self, *, yes: bool) -> bool:
         link = self.link

@@ -10,8 +10,10 @@ from cloudtrain.verbs.status import status
 
 
 def stop(link: Link, grace: float) -> Run | None:
-    # First, so that no new machine can take it up meanwhile.
     if cancelled := link.provider.will_resume():
+        # A job that we can't reach goes on, and must stay one that is resumed.
+        if link.provider.condition().state == "ready":
+            link.agent.latest_run()
         link.provider.cancel_job()
     try:
         run = link.agent.latest_run()

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _LAUNCH_SECONDS = 300
 # After its first refusal, a group gets this long to try its other zones.
 _ZONES_SECONDS = 60
+_FAILED = ("Failed", "Cancelled")
 _BUSY = ("ScalingActivityInProgress", "ResourceInUse", "ResourceContention")
 # An activity has only a text, which need not hold the error's code.
 _PHRASES = {
@@ -92,12 +93,14 @@ def delete(cloud: Cloud) -> None:
 
 def set_deadline(cloud: Cloud, deadline: float) -> None:
     """AWS itself ends the machine then, whatever state it is in."""
-    cloud.autoscaling.put_scheduled_update_group_action(
-        AutoScalingGroupName=cloud.name,
-        ScheduledActionName="deadline",
-        StartTime=datetime.fromtimestamp(int(max(deadline, time.time()) + GRACE), UTC),
-        DesiredCapacity=0,
-    )
+    # AWS may refuse a second action for the same moment, and we have only this one.
+    with tolerating("AlreadyExists"):
+        cloud.autoscaling.put_scheduled_update_group_action(
+            AutoScalingGroupName=cloud.name,
+            ScheduledActionName="deadline",
+            StartTime=datetime.fromtimestamp(int(max(deadline, time.time()) + GRACE), UTC),
+            DesiredCapacity=0,
+        )
 
 
 def resize(cloud: Cloud, size: int) -> None:
@@ -110,30 +113,20 @@ def resize(cloud: Cloud, size: int) -> None:
 
 def grow(cloud: Cloud) -> list[Attempt]:
     """Wait for a launch, and return the attempts that failed before it."""
-    old, first_refusal = {each["ActivityId"] for each in _activities(cloud)}, None
+    old = {each["ActivityId"] for each in _activities(cloud)}
     resize(cloud, 1)
-    began, failed = time.monotonic(), list[Attempt]()
+    deadline, failed = time.monotonic() + _LAUNCH_SECONDS, list[Attempt]()
     for _ in attempts(2 * _LAUNCH_SECONDS, "AWS does not answer about the group. Try again."):
         new = [each for each in _activities(cloud) if each["ActivityId"] not in old]
-        failed = [_attempt(cloud, each) for each in new if each["StatusCode"] == "Failed"][::-1]
-        group = find(cloud)
-        if group and any(each["LifecycleState"] == "InService" for each in group["Instances"]):
+        failed = [_attempt(cloud, each) for each in new if each["StatusCode"] in _FAILED][::-1]
+        if not (group := find(cloud)):
+            break
+        if any(each["LifecycleState"] == "InService" for each in group["Instances"]):
             return failed
-        lasting = [each for each in failed if not _is_passing(each.cause)]
-        first_refusal = first_refusal or (time.monotonic() if lasting else None)
-        if (
-            not group
-            or time.monotonic() - began > _LAUNCH_SECONDS
-            or (
-                first_refusal
-                and not group["Instances"]
-                and (
-                    any(each.cause == QUOTA for each in lasting)
-                    or len(lasting) >= len(group["AvailabilityZones"])
-                    or time.monotonic() - first_refusal > _ZONES_SECONDS
-                )
-            )
-        ):
+        if lasting := [each.cause for each in failed if not _is_passing(each.cause)]:
+            tried_all = QUOTA in lasting or len(lasting) >= len(group["AvailabilityZones"])
+            deadline = min(deadline, time.monotonic() + (0 if tried_all else _ZONES_SECONDS))
+        if time.monotonic() >= deadline and not group["Instances"]:
             break
     resize(cloud, 0)
     raise NoRoomError(failed or [Attempt("", cloud.region, "no launch in five minutes")])
@@ -141,7 +134,7 @@ def grow(cloud: Cloud) -> list[Attempt]:
 
 def last_refusal(cloud: Cloud) -> str | None:
     newest = _activities(cloud)[:1]
-    return next((_attempt(cloud, a).cause for a in newest if a["StatusCode"] == "Failed"), None)
+    return next((_attempt(cloud, a).cause for a in newest if a["StatusCode"] in _FAILED), None)
 
 
 def _activities(cloud: Cloud) -> "list[ActivityTypeDef]":

@@ -1,14 +1,13 @@
-#!/bin/bash
-# Runs as root at every boot.
+# Runs as root at every boot. infra/boot.py puts the variables in front.
 own=/var/lib/cloudtrain
-. $own/settings
+aws="python3 -I $own/aws.py"
 home=$(getent passwd "$LOGIN" | cut -d: -f6)
 root=$home/cloudtrain
 as_login() { (cd / && sudo -u "$LOGIN" -H "$@"); }
 
 # Before all else, so that the bill ends whatever fails below.
 ALONE=yes setsid bash $own/watchdog.sh "$root/projects/$PROJECT" \
-  "bash $own/aws.sh limits" "bash $own/aws.sh stop" </dev/null &>/dev/null &
+  "$aws limits" "$aws stop" </dev/null &>/dev/null &
 
 if ! grep -qsF "$PUBLIC_KEY" "$home/.ssh/authorized_keys"; then
   install -d -m 700 -o "$LOGIN" -g "$LOGIN" "$home/.ssh"
@@ -20,17 +19,26 @@ if ! grep -qsF "$PUBLIC_KEY" "$home/.ssh/authorized_keys"; then
   systemctl try-reload-or-restart ssh
 fi
 
-# A spot machine's replacement gets the agent as the one before it had it.
-if [ -n "$GROUP_URL" ] && [ ! -e "$root/boot" ] &&
-  bash $own/aws.sh get agent.tar.gz --max-time 600 --retry 10 --output $own/agent.tar.gz; then
-  as_login mkdir -p "$root"
-  as_login tar -xzf - -C "$root" <$own/agent.tar.gz
-  rm $own/agent.tar.gz
-fi
-[ -e "$root/boot" ] && as_login bash "$root/boot" </dev/null
+# Otherwise the end of any SSH login deletes the shared memory of a job that was started from here.
+loginctl enable-linger "$LOGIN" 2>/dev/null
 
+start_agent() {
+  # A spot machine's replacement gets the agent as the one before it had it.
+  if [ -n "$SPOT" ] && [ ! -e "$root/boot" ]; then
+    $aws get agent.tar.gz $own/agent.tar.gz || { (($? == 3)); return; }
+    as_login mkdir -p "$root"
+    as_login tar -xzf - -C "$root" <$own/agent.tar.gz || return
+    rm $own/agent.tar.gz
+  fi
+  [ ! -e "$root/boot" ] || as_login bash "$root/boot" </dev/null
+}
+try() {
+  for _ in {1..20}; do
+    "$@" && return
+    sleep 5
+  done
+}
+
+try start_agent
 # Only now may a client come in. It learns the host key through the bucket, not on trust.
-for _ in {1..60}; do
-  bash $own/aws.sh introduce && break
-  sleep 3
-done
+try $aws introduce

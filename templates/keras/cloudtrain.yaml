@@ -13,3 +13,6 @@ requirements: requirements.txt
 # machine:
 #   provider: aws
 #   gpu: T4
+#   spot: true
+# limits:
+#   budget: 5

@@ -39,7 +39,7 @@ def gpu_lines(instance_type):
 
 class Instance(Sandbox):
     def __init__(self, folder, record, profile, user_data, endpoint):
-        super().__init__(folder, "ubuntu")
+        super().__init__(folder, "ubuntu", from_image=True)
         self.record = record
         self.id = record.id
         self.user_data = base64.b64decode(user_data)

@@ -64,15 +64,19 @@ def quoted(text):
 
 
 class Sandbox:
-    def __init__(self, folder, user):
+    def __init__(self, folder, user, *, from_image=False):
+        """With `from_image`, its home and its programs have the same paths as any other's."""
         self.folder = Path(folder).resolve()
         self.user = user
         self.home = self.folder / "home"
+        self._inner_home = "/var/home" if from_image else self.home
         self.etc = self.folder / "etc"
         self.address = None
         self._process = None
         self._make_disk()
         self.env = login_environment(self.folder)
+        if from_image:
+            self.env["PATH"] = self.env["PATH"].replace(str(self.folder), "/var")
         # Bound but not listening: sshd can share the port, and nobody else is given it.
         self._reservation = socket.socket()
         self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -91,11 +95,13 @@ class Sandbox:
         for suffix, uid in ("", 0), (".login", LOGIN_ID):
             (self.etc / f"passwd{suffix}").write_text(
                 f"root:x:0:0::/var/root:/bin/bash\n"
-                f"{self.user}:x:{uid}:{uid}::{self.home}:/bin/bash\n"
+                f"{self.user}:x:{uid}:{uid}::{self._inner_home}:/bin/bash\n"
             )
             (self.etc / f"group{suffix}").write_text(f"root:x:0:\n{self.user}:x:{uid}:\n")
         self.set_password_hash("*")
         self.replace_host_key()
+        for name in "home", "bin":
+            (self.folder / "var" / name).symlink_to(self.folder / name)
         (self.folder / "var/run").symlink_to("/run")
         (self.folder / "bin/python3").symlink_to(PYTHON)
         for name in "curl", "pgrep":
