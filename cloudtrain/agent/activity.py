@@ -14,7 +14,7 @@ from cloudtrain.agent.place import Place
 
 # A client whose link died in silence holds the machine no longer than this.
 _LEASE_SECONDS = 3600
-_LOGIN = re.compile(r"sshd(-session)?: [^\s\[]\S*")
+_LOGIN = re.compile(rb"sshd(-session)?: [^\s\[]\S*")
 # One of our own connections has started its agent by then.
 _LOGIN_AGE = 3
 
@@ -67,10 +67,10 @@ def has_job(place: Place) -> bool:
 def has_login() -> bool:
     """A shell, a command or a tunnel. Our own calls go by their leases."""
     for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if process.name()[:4] == "sshd" and _LOGIN.fullmatch(
-                " ".join(process.cmdline()).strip()
-            ):
+        with contextlib.suppress(psutil.Error, OSError):
+            # sshd writes its title over its arguments, and may leave a rest of them after it.
+            title = Path(f"/proc/{process.pid}/cmdline").read_bytes().partition(b"\0")[0]
+            if _LOGIN.fullmatch(title.strip()):
                 ours = [_serves(child) for child in process.children()]
                 if time.time() - process.create_time() > _LOGIN_AGE and not (ours and all(ours)):
                     return True

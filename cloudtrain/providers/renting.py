@@ -106,7 +106,8 @@ class Renting:
             name = f"cloudtrain-{machine.name}-{os.urandom(2).hex()}"
             provider.note(account=account, region=offer.region, name=name)
         dearest = _dearest([(offer, kind) for kind in offer.types])
-        terms = self._terms(dearest)
+        self._wishes.grant(terms := self._terms(dearest))
+        provider.state.save()
         inputs = {
             "project": machine.name,
             "public_key": access.public_key(provider.key_file),
