@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cloudtrain import costs, reports
 from cloudtrain.console import Console
-from cloudtrain.errors import UnreachableError, UsageError, explained
+from cloudtrain.errors import CloudtrainError, UnreachableError, UsageError, explained
 from cloudtrain.results import (
     CheckpointInfo,
     Down,
@@ -27,6 +27,10 @@ from cloudtrain.workspace import Workspace, find_root
 
 if TYPE_CHECKING:
     from cloudtrain.dataset import Dataset
+    from cloudtrain.doctor import Diagnosis
+    from cloudtrain.report import Report
+    from cloudtrain.verbs.bench import Bench
+    from cloudtrain.verbs.offers import Offering
 
 StrPath = str | os.PathLike[str]
 _LOGIN = "login"
@@ -241,6 +245,46 @@ class Project:
                 state.save()
         with link:
             return shell(link, command)
+
+    @explained()
+    def report(self, out: StrPath | None = None) -> "Report":
+        """Write one HTML file on the training. With a machine, it fetches first."""
+        from cloudtrain.report import write_report
+
+        if self._space.state().record.machine:
+            try:
+                self.fetch()
+            except CloudtrainError as error:
+                self.console.say(f"The report shows only what was fetched before. {error}")
+        state = self._space.state()
+        if not state.record.machine:
+            config = self._space.config()
+            state.record.outputs, state.record.checkpoints = config.outputs, config.checkpoints
+        return write_report(state, self.console, Path(out) if out else None)
+
+    def bench(self) -> "Bench":
+        """Time a small training on the machine's CPU and on each of its GPUs."""
+        from cloudtrain.verbs.bench import bench
+
+        config = self._space.config()
+        with self._space.changing() as state, self._space.link(state, config) as link:
+            return bench(link, config)
+
+    @staticmethod
+    @explained()
+    def offers(**options: Any) -> "list[Offering]":
+        """AWS's GPU machines, cheapest first. It needs no project and no credentials."""
+        from cloudtrain.verbs.offers import offers
+
+        return offers(**{"console": Console(), **options})
+
+    @staticmethod
+    @explained()
+    def doctor(path: StrPath = ".", console: Console | None = None) -> "Diagnosis":
+        """Check this computer and, in a project, its config, account and machine."""
+        from cloudtrain.doctor import examine
+
+        return examine(Path(path).expanduser().resolve(), console or Console())
 
     def evaluate(self) -> Evaluation:
         """The COCO figures of an object detector's newest checkpoint."""

@@ -1,6 +1,7 @@
 """Results in words."""
 
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cloudtrain import costs
@@ -119,5 +120,9 @@ def checkpoints(found: list[CheckpointInfo]) -> str:
         step = "-" if each.step is None else str(each.step)
         path = f"{each.path} ({remark})" if remark else each.path
         rows.append((step, size_text(each.size), ", ".join(each.copies), each.state, path))
+    return table(rows)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

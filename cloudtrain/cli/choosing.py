@@ -1,0 +1,50 @@
+"""The commands that help to choose a machine."""
+
+from typing import Annotated
+
+import typer
+
+from cloudtrain.cli.app import Json, app, project, show
+
+
+@app.command()
+def offers(
+    gpu: Annotated[str | None, typer.Option(help="A model, such as T4.")] = None,
+    gpu_memory: Annotated[str | None, typer.Option(help="At least these GB in each GPU.")] = None,
+    count: Annotated[int | None, typer.Option(min=1, help="At least this many GPUs.")] = None,
+    region: Annotated[list[str] | None, typer.Option(help="May be given several times.")] = None,
+    spot: Annotated[bool, typer.Option("--spot", help="Go by the spot price.")] = False,
+    hours: Annotated[str | None, typer.Option(help="Show the cost of a job this long.")] = None,
+    buy: Annotated[str | None, typer.Option(help="Compare with a machine at this price.")] = None,
+    watts: Annotated[int | None, typer.Option(min=1, help="What that machine draws.")] = None,
+    electricity: Annotated[str | None, typer.Option(help="The price of a kWh.")] = None,
+    json: Json = False,
+) -> None:
+    """List AWS's GPU machines, cheapest first."""
+    from cloudtrain.project import Project
+    from cloudtrain.verbs.offers import words
+
+    filters = {"gpu": gpu, "gpu_memory": gpu_memory, "count": count, "region": region or ()}
+    sums = {"hours": hours, "buy": buy, "watts": watts, "electricity": electricity}
+    result = Project.offers(spot=spot, **filters, **sums)
+    show(result, json, words(result))
+
+
+@app.command()
+def doctor(json: Json = False) -> None:
+    """Check computer, project, account and machine; rent nothing."""
+    from cloudtrain.doctor import words
+    from cloudtrain.project import Project
+
+    result = Project.doctor()
+    show(result, json, words(result))
+    raise typer.Exit(not result.ok)
+
+
+@app.command()
+def bench(json: Json = False) -> None:
+    """Time a small training on the machine's CPU and each GPU."""
+    from cloudtrain.verbs.bench import words
+
+    result = project(json).bench()
+    show(result, json, words(result))
