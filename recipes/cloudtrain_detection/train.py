@@ -40,6 +40,7 @@ def train(args: argparse.Namespace) -> int:
     if resume:
         checkpoints.point_to(resume, args.model_dir)
         print(f"Resuming from step {first}")
+    print(f"Training to step {last}")
     gpus = len(tf.config.experimental.list_physical_devices("GPU"))
     device = {0: "the CPU", 1: "the GPU"}.get(gpus, f"{gpus} GPUs")
     print(f"Building the model on {device}, which can take a few minutes")

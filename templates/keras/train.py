@@ -118,6 +118,7 @@ def main() -> int:
     step = int(model.optimizer.iterations.numpy())
     if checkpoint:
         print(f"Resuming from step {step}", flush=True)
+    print(f"Training to step {args.steps}", file=sys.stderr)  # for the expected end in `status`
 
     with tf.summary.create_file_writer(str(OUTPUTS / "tensorboard")).as_default():
         while step < args.steps:

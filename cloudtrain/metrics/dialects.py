@@ -1,0 +1,143 @@
+"""The lines in which each framework reports its progress."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+_COUNT = r"(\d{1,15})"
+_NUMBER = r"([-+]?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|(?i:nan|inf))(?![a-zA-Z]))"
+_SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6}
+
+
+@dataclass
+class Progress:
+    """What the log has said so far."""
+
+    record: Callable[[str, int | None, float], None]  # takes a name, its step and its value
+    step: int | None = None
+    total: int | None = None
+    seconds_per_step: float | None = None
+
+
+class Plain:
+    """`step 100 loss 0.25`, and the like."""
+
+    _STEP = re.compile(rf"(?:\[[^]]*\] *)?[Ss]tep[ :=]+{_COUNT}(?: ?/ ?{_COUNT})?\b")
+    _VALUE = re.compile(rf"([A-Za-z][\w/]*)[ :=]+{_NUMBER}")
+    _TOTAL = re.compile(
+        r"(?:^Training to step|Maybe overwriting train_steps:|Total optimization steps =)"
+        r" (\d[\d,]{0,18})"
+    )
+
+    def read(self, line: str, progress: Progress) -> bool:
+        if match := self._STEP.match(line):
+            progress.step = int(match[1])
+            progress.total = int(match[2]) if match[2] else progress.total
+            for name, value in self._VALUE.findall(line, match.end()):
+                progress.record(name, progress.step, float(value))
+        elif "step" in line and (match := self._TOTAL.search(line)):
+            progress.total = int(match[1].replace(",", ""))
+        return bool(match)
+
+
+class Detection:
+    """The Object Detection API, on TensorFlow 2, the Estimator and slim."""
+
+    _TF2 = re.compile(rf"Step {_COUNT} per-step time (\d+\.\d+)s(?: loss={_NUMBER})?")
+    _ENTRY = re.compile(rf"(?:^|tensorflow:|\] )\{{?'(Loss/[^']+|learning_rate)': \D*?{_NUMBER}")
+    _ESTIMATOR = re.compile(rf"loss = {_NUMBER}, step = {_COUNT}")
+    _RATE = re.compile(rf"global_step/sec: {_NUMBER}")
+    _SLIM = re.compile(rf"global step {_COUNT}: loss = {_NUMBER} \({_NUMBER} sec/step")
+
+    def read(self, line: str, progress: Progress) -> bool:
+        if "Loss/" in line or line.startswith("'learning_rate'"):
+            if match := self._ENTRY.search(line):
+                progress.record(match[1], progress.step, float(match[2]))
+            return bool(match)
+        loss = None
+        if "step" not in line:
+            return False
+        if match := self._TF2.search(line):
+            progress.step, progress.seconds_per_step = int(match[1]), float(match[2])
+            loss = match[3]
+        elif match := self._ESTIMATOR.search(line):
+            progress.step, loss = int(match[2]), match[1]
+        elif match := self._SLIM.search(line):
+            progress.step, loss = int(match[1]), match[2]
+            progress.seconds_per_step = float(match[3])
+        elif (match := self._RATE.search(line)) and float(match[1]):
+            progress.seconds_per_step = 1 / float(match[1])
+        if loss:
+            progress.record("loss", progress.step, float(loss))
+        return bool(match)
+
+
+class Keras:
+    """`fit` counts within an epoch, and `evaluate` draws the very same bar."""
+
+    _EPOCH = re.compile(rf"Epoch {_COUNT}/{_COUNT}$")
+    _BAR = re.compile(rf"{_COUNT}/(?:{_COUNT}|Unknown) .*?- loss: {_NUMBER}")
+    _VALUE = re.compile(rf"- (\w+): {_NUMBER}")
+    _PACE = re.compile(r"(\d{1,9})(s|ms|us)/step")
+
+    def __init__(self) -> None:
+        self._begin(1, 1)  # a lone epoch has no heading
+
+    def _begin(self, epoch: int, epochs: int) -> None:
+        self._epoch, self._epochs = epoch, epochs
+        self._done, self._over = 0, False
+        self._length: int | None = None
+
+    def read(self, line: str, progress: Progress, *, final: bool) -> bool:
+        """`final` if no redraw follows."""
+        if match := self._EPOCH.match(line):
+            self._begin(int(match[1]), int(match[2]))
+            return True
+        if not (match := self._BAR.match(line)):
+            return False
+        done, length = int(match[1]), int(match[2]) if match[2] else None
+        if self._over or done < self._done or self._length not in (None, length):
+            return True
+        self._done, self._length, self._over = done, length, final and done == length
+        if length:
+            progress.step, progress.total = (self._epoch - 1) * length + done, self._epochs * length
+        else:
+            progress.step, progress.total = done if self._epoch == 1 else None, None
+        if pace := self._PACE.search(line):
+            progress.seconds_per_step = int(pace[1]) * _SECONDS[pace[2]]
+        for name, value in self._VALUE.findall(line) if self._over else [("loss", match[3])]:
+            progress.record(name, progress.step, float(value))
+        return True
+
+
+class Trainer:
+    """Hugging Face's. Its bar is like any other of tqdm's, until a loss is printed under it."""
+
+    _BAR = re.compile(
+        rf"\d+%\|[^|]*\| *{_COUNT}/{_COUNT} \[[^,\]]*(?:, *(\d+\.\d+)(it/s|s/it))?[^\]]*\]"
+    )
+    _VALUE = re.compile(rf"'(\w+)': '?{_NUMBER}")
+
+    def __init__(self) -> None:
+        self._bar: re.Match[str] | None = None
+        self._total: str | None = None
+
+    def read(self, line: str, progress: Progress) -> bool:
+        if bar := self._BAR.match(line):
+            self._bar = bar
+        is_loss = "{'loss': " in line
+        if self._bar and is_loss:
+            self._total = self._total or self._bar[2]
+        if (bar or is_loss) and self._bar and self._bar[2] == self._total:
+            self._follow(self._bar, progress)
+        if is_loss or "{'eval_" in line:
+            for name, value in self._VALUE.findall(line):
+                progress.record(name, progress.step, float(value))
+            return True
+        return bool(bar)
+
+    def _follow(self, bar: re.Match[str], progress: Progress) -> None:
+        # An evaluation may have as many batches as the training has steps.
+        progress.step, progress.total = max(int(bar[1]), progress.step or 0), int(bar[2])
+        if rate := float(bar[3] or 0):
+            progress.seconds_per_step = rate if bar[4] == "s/it" else 1 / rate

@@ -1,0 +1,15 @@
+"""How far the training has come."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Reading:
+    step: int | None = None
+    loss: float | None = None  # None if not finite
+    loss_is_nan: bool = False  # or infinite
+    losses: list[float] = field(default_factory=list)  # a few, spread over the whole run
+    seconds_per_step: float | None = None  # lately
+    total_steps: int | None = None
+    source: str | None = None  # "events" or "log"
+    unit: str = "step"  # "epoch" where Keras tells no more; all of the above then count epochs
