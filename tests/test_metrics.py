@@ -16,6 +16,21 @@ from tests.samples.metrics.writing import framed, scalar
 
 REAL = SAMPLES / "metrics"
 EVENTS = "events.out.tfevents.1.host"
+# Each one's last step, its loss there, the total, and whether it tells the pace.
+SAMPLE_LOGS = [
+    ("template", 1000, 0.0025, 1000, False),
+    ("keras3-verbose1", 36, 0.716, 36, True),
+    ("keras3-verbose2", 36, 0.716, 36, True),
+    ("keras2-verbose1", 36, 0.7139, 36, True),
+    ("keras2-verbose2", 36, 0.7139, 36, True),
+    ("detection2", 110, 0.305981, 110, True),
+    ("detection1", 101, 0.49785125, 110, True),
+    ("trainer", 40, 0.1162, 40, True),
+]
+SAMPLE_EVENTS = [
+    (name, 3, loss, "epoch") if name.endswith("verbose1") else (name, step, loss, "step")
+    for name, step, loss, *_ in SAMPLE_LOGS
+]
 
 
 class Job:
@@ -62,6 +77,40 @@ def job(tmp_path):
 
 def losses(steps, tag="loss", start=1000):
     return (scalar(tag, step, 1 / step, start + step / 2) for step in steps)
+
+
+@pytest.mark.parametrize(("name", "step", "loss", "total", "pace"), SAMPLE_LOGS)
+def test_real_logs(job, name, step, loss, total, pace):
+    reading = job.replay(name, events=False).poll()
+    assert (reading.step, reading.loss, reading.total_steps) == (step, loss, total)
+    assert (reading.source, reading.losses[-1]) == ("log", loss)
+    assert bool(reading.seconds_per_step) == pace
+    assert 0.01 < (reading.seconds_per_step or 1) < 2
+
+
+@pytest.mark.parametrize(("name", "step", "loss", "total", "pace"), SAMPLE_LOGS)
+def test_real_logs_in_small_pieces(job, name, step, loss, total, pace):
+    log = (REAL / name / "log").read_bytes()
+    readings = [job.print(log[at : at + 61]).poll() for at in range(0, len(log), 61)]
+    steps = [reading.step for reading in readings if reading.step is not None]
+    assert steps == sorted(steps)
+    assert (steps[-1], readings[-1].loss, readings[-1].total_steps) == (step, loss, total)
+
+
+@pytest.mark.parametrize(("name", "step", "loss", "unit"), SAMPLE_EVENTS)
+def test_real_events(job, name, step, loss, unit):
+    reading = job.replay(name, log=False).poll()
+    assert (reading.step, reading.unit, reading.source) == (step, unit, "events")
+    assert reading.loss == pytest.approx(loss, abs=1e-4)
+    assert reading.total_steps is None
+    assert reading.seconds_per_step > 0
+
+
+@pytest.mark.parametrize(("name", "step", "loss", "total", "pace"), SAMPLE_LOGS)
+def test_real_events_get_their_total_from_the_log(job, name, step, loss, total, pace):
+    reading = job.replay(name).poll()
+    assert (reading.step, reading.total_steps, reading.unit) == (step, total, "step")
+    assert reading.loss == pytest.approx(loss, abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -119,22 +119,31 @@ class Trainer:
     _VALUE = re.compile(rf"'(\w+)': '?{_NUMBER}")
 
     def __init__(self) -> None:
-        self._bar: re.Match[str] | None = None
+        self._has_bar = False
         self._total: str | None = None
+        # The bar is drawn again after each report, and only then shows that report's step.
+        self._waiting: list[tuple[str, str]] = []
 
     def read(self, line: str, progress: Progress) -> bool:
         if bar := self._BAR.match(line):
-            self._bar = bar
-        is_loss = "{'loss': " in line
-        if self._bar and is_loss:
-            self._total = self._total or self._bar[2]
-        if (bar or is_loss) and self._bar and self._bar[2] == self._total:
-            self._follow(self._bar, progress)
-        if is_loss or "{'eval_" in line:
-            for name, value in self._VALUE.findall(line):
-                progress.record(name, progress.step, float(value))
-            return True
-        return bool(bar)
+            self._has_bar = True
+            if self._total is None and "loss" in dict(self._waiting):
+                self._total = bar[2]
+            if bar[2] == self._total:
+                self._follow(bar, progress)
+                self._record(progress)
+        if "{'loss': " not in line and "{'eval_" not in line:
+            return bool(bar)
+        self._record(progress)
+        self._waiting = [pair for pair in self._VALUE.findall(line) if pair[0] != "epoch"]
+        if not self._has_bar:
+            self._record(progress)
+        return True
+
+    def _record(self, progress: Progress) -> None:
+        for name, value in self._waiting:
+            progress.record(name, progress.step, float(value))
+        self._waiting = []
 
     def _follow(self, bar: re.Match[str], progress: Progress) -> None:
         # An evaluation may have as many batches as the training has steps.

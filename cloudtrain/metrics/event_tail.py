@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cloudtrain.metrics.budget import Budget
 from cloudtrain.metrics.events import scalars
-from cloudtrain.metrics.reading import Reading
+from cloudtrain.metrics.reading import EpochReading, Reading
 from cloudtrain.metrics.records import Records
 from cloudtrain.metrics.tags import Rank, counts_epochs, loss_rank
 from cloudtrain.metrics.trace import Pace, Trace
@@ -35,11 +35,10 @@ class EventTail:
     def reading(self) -> Reading:
         epochs = counts_epochs(self._tag)
         return replace(
-            self._trace.reading(),
+            self._trace.reading(EpochReading if epochs else Reading),
             step=self._step + epochs,
             seconds_per_step=self._pace.seconds_per_step,
             source="events",
-            unit="epoch" if epochs else "step",
         )
 
     def advance(self, budget: Budget) -> None:

@@ -1,6 +1,7 @@
 """How far the training has come."""
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 
 @dataclass
@@ -12,4 +13,10 @@ class Reading:
     seconds_per_step: float | None = None  # lately
     total_steps: int | None = None
     source: str | None = None  # "events" or "log"
-    unit: str = "step"  # "epoch" where Keras tells no more; all of the above then count epochs
+    unit: ClassVar[str] = "step"
+
+
+class EpochReading(Reading):
+    """Where Keras tells no more than the epoch, `step` and `seconds_per_step` count those."""
+
+    unit = "epoch"

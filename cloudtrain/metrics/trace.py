@@ -25,10 +25,10 @@ class Trace:
         if len(self._points) > _KEPT:
             self._points = self._spread(_KEPT // 2)
 
-    def reading(self) -> Reading:
+    def reading(self, kind: type[Reading] = Reading) -> Reading:
         finite = self.loss is None or math.isfinite(self.loss)
         losses = [loss for _, loss in self._spread(_SHOWN)]
-        return Reading(loss=self.loss if finite else None, loss_is_nan=not finite, losses=losses)
+        return kind(loss=self.loss if finite else None, loss_is_nan=not finite, losses=losses)
 
     def _spread(self, count: int) -> list[tuple[int, float]]:
         """Evenly by step, since a backlog is read more thinly than the rest."""
