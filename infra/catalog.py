@@ -1,5 +1,7 @@
 """Which instance types have which GPU."""
 
+import csv
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -9,7 +11,17 @@ class InstanceType(NamedTuple):
     number: int
 
 
-# Where no price is known, they are tried in this order. Whole NVIDIA GPUs on x86 only.
+class Specification(NamedTuple):
+    name: str
+    gpu: str
+    number: int
+    gpu_memory: int  # GB in each, as the card is sold
+    vcpus: int
+    memory: int  # GiB
+
+
+# What `gpu:` chooses from. Where no price is known, they are tried in this order.
+# Whole NVIDIA GPUs on x86 only.
 _TYPES = [
     InstanceType(*row)
     for row in [
@@ -48,10 +60,16 @@ _TYPES = [
 ]
 # `any` never falls back on a machine that costs several times as much.
 _ANY = ("T4", "L4", "A10G")
-TYPE_NAMES = [kind.name for kind in _TYPES]
 GPUS = list(dict.fromkeys(kind.gpu for kind in _TYPES))
 # The nearest that AWS still rents, for the GPUs that it has retired.
 SUCCESSORS = {"K80": "T4", "V100": "A10G"}
+
+
+def rentable() -> list[Specification]:
+    """Every x86 type with whole NVIDIA GPUs that AWS still rents, by EC2's own description."""
+    text = Path(__file__).with_name("instance_types.csv").read_text("utf-8")
+    _, *rows = csv.reader(text.splitlines())
+    return [Specification(name, gpu, *map(int, figures)) for name, gpu, *figures in rows]
 
 
 def types_for(gpu: str, number: int) -> list[InstanceType]:

@@ -8,12 +8,14 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from botocore.exceptions import BotoCoreError, ClientError
 
 from cloudtrain.files import write_atomically
-from cloudtrain.infra.cloud import Cloud
+
+if TYPE_CHECKING:  # reading the snapshot needs no boto3
+    from cloudtrain.infra.cloud import Cloud
 
 SNAPSHOT = Path(__file__).with_name("prices.csv")
 # Per GB. All other items are instance types, per hour.
@@ -40,47 +42,73 @@ class Price(NamedTuple):
 Table = dict[tuple[str, str], Price]  # by item and region
 
 
-def listed(cloud: Cloud, items: Iterable[str], cache: Path) -> dict[str, Price]:
+def listed(cloud: "Cloud", items: Iterable[str], cache: Path) -> dict[str, Price]:
     """Items of which no price is known are left out."""
-    cached, keys = read_table(cache), [(item, cloud.region) for item in items]
-    stale = [item for item, region in keys if not _is_current(cached.get((item, region)))]
-    asked: dict[str, Price] = {}
+    keys = [(item, cloud.region) for item in items]
+    asked = update(cloud, keys, cache)
+    table = known(cache) | asked
+    return {key[0]: table[key] for key in keys if key in table}
+
+
+def known(cache: Path) -> Table:
+    """The newest of each price, with no network."""
+    table = read_table(SNAPSHOT)
+    cached = read_table(cache).items()
+    return table | {key: price for key, price in cached if price.date >= table.get(key, price).date}
+
+
+def update(cloud: "Cloud", keys: list[tuple[str, str]], cache: Path) -> Table:
+    """Ask for those that are not today's: one call for each item, in however many regions."""
+    cached = read_table(cache)
+    stale = [key for key in keys if not _is_current(cached.get(key))]
+    asked: Table = {}
+    # What came before a failure is kept.
     with contextlib.suppress(BotoCoreError, ClientError):
         if stale:
-            asked = ask(cloud, stale)
+            items = list(dict.fromkeys(item for item, _ in stale))
+            for answer in _answers(cloud, items, {region for _, region in stale}):
+                asked |= answer
     if asked:
-        cached = read_table(cache) | {(item, cloud.region): p for item, p in asked.items()}
         with contextlib.suppress(OSError):
-            write_table(cache, cached)
-    shipped = read_table(SNAPSHOT)
-    known = {key[0]: [*filter(None, (cached.get(key), shipped.get(key)))] for key in keys}
-    return {item: max(found, key=lambda p: p.date) for item, found in known.items() if found}
+            write_table(cache, read_table(cache) | asked)
+    return asked
 
 
-def ask(cloud: Cloud, items: list[str]) -> dict[str, Price]:
+def ask(cloud: "Cloud", items: list[str]) -> dict[str, Price]:
+    answers = _answers(cloud, items, {cloud.region})
+    return {item: price for answer in answers for (item, _), price in answer.items()}
+
+
+def _answers(cloud: "Cloud", items: list[str], regions: set[str]) -> Iterator[Table]:
     pages = cloud.pricing.get_paginator("get_products")
 
-    def one(item: str) -> Price | None:
+    def one(item: str) -> Table:
         if item == DATA_OUT:
-            service = "AWSDataTransfer"
-            terms = {"fromRegionCode": cloud.region, "transferType": "AWS Outbound"}
+            service, place = "AWSDataTransfer", "fromRegionCode"
+            terms = {"transferType": "AWS Outbound"}
         else:
-            service = "AmazonEC2"
-            terms = {"regionCode": cloud.region, "instanceType": item, **_PLAIN_LINUX}
+            service, place = "AmazonEC2", "regionCode"
+            terms = {"instanceType": item, **_PLAIN_LINUX}
+        if len(regions) == 1:
+            terms[place] = min(regions)
         filters: Any = [{"Type": "TERM_MATCH", "Field": f, "Value": v} for f, v in terms.items()]
         found = pages.paginate(ServiceCode=service, Filters=filters)
-        # Of a price in tiers, the first that costs anything is the dearest.
-        return max(
-            (p for page in found for text in page["PriceList"] for p in _paid(text)), default=None
+        products = (json.loads(text) for page in found for text in page["PriceList"])
+        paid = sorted(
+            (price, region)
+            for product in products
+            if (region := product["product"]["attributes"].get(place)) in regions
+            for price in _paid(product)
         )
+        # Of a price in tiers, the first that costs anything is the dearest.
+        return {(item, region): price for price, region in paid}
 
+    # A failure cancels the calls that have not begun.
     with ThreadPoolExecutor(4) as pool:
-        return {
-            item: price for item, price in zip(items, pool.map(one, items), strict=True) if price
-        }
+        yield from pool.map(one, items)
 
 
-def spot(cloud: Cloud, types: list[str]) -> Table:
+def spot(cloud: "Cloud", types: list[str]) -> Table:
     """By type and zone. There is no snapshot of these: they change by the hour."""
     found: Table = {}
     with contextlib.suppress(BotoCoreError, ClientError):
@@ -112,8 +140,8 @@ def write_table(file: Path, table: Table) -> None:
     write_atomically(file, text.getvalue().encode())
 
 
-def _paid(product: str) -> Iterator[Price]:
-    for term in json.loads(product).get("terms", {}).get("OnDemand", {}).values():
+def _paid(product: dict[str, Any]) -> Iterator[Price]:
+    for term in product.get("terms", {}).get("OnDemand", {}).values():
         for dimension in term["priceDimensions"].values():
             for currency, amount in dimension["pricePerUnit"].items():
                 if float(amount):

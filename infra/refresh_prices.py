@@ -15,7 +15,8 @@ from cloudtrain.infra.cloud import Cloud
 
 def refresh(file: Path, regions: list[str]) -> None:
     table = prices.read_table(file)
-    items = sorted({prices.DATA_OUT, *catalog.TYPE_NAMES, *(item for item, _ in table)})
+    types = (kind.name for kind in catalog.rentable())
+    items = sorted({prices.DATA_OUT, *types, *(item for item, _ in table)})
     for region in regions or sorted({r for _, r in table if not Cloud(r).in_china}):
         with aws_errors.explained():
             found = prices.ask(Cloud(region), items)

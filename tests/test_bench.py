@@ -1,0 +1,110 @@
+"""`bench` with real TensorFlow. There is no GPU: a second logical CPU stands in for one."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from cloudtrain import Project
+from cloudtrain.errors import CloudtrainError
+from cloudtrain.verbs import bench
+from tests import real_detection
+from tests.real_tensorflow import tensorflow_python
+
+SCRIPT = Path(__file__).parent.parent / "recipes/scripts/bench_tensorflow.py"
+CPU_AS_GPU = """
+import types
+import tensorflow
+from tensorflow.python.client import device_lib
+
+plain = tensorflow.compat.v1.ConfigProto
+tensorflow.compat.v1.ConfigProto = lambda **keys: plain(**{**keys, "device_count": {"CPU": 2}})
+card = types.SimpleNamespace(
+    device_type="GPU", name="/device:CPU:1", physical_device_desc="device: 0, name: Stand-in, pci"
+)
+device_lib.list_local_devices = lambda config: [card]
+"""
+
+
+def add_module(client, name, text):
+    """To the job's environment."""
+    folder = client.remote("python -c 'import site; print(site.getsitepackages()[0])'").strip()
+    Path(folder, name).write_text(text)
+
+
+def test_it_times_the_cpu_and_says_that_there_is_no_gpu(on_ssh, host):
+    on_ssh.configure(python=str(tensorflow_python())).use(host, price="$3.60")("up")
+    result = on_ssh.json("bench")
+    (cpu,) = result["devices"]
+    assert (cpu["device"], cpu["ratio_to_cpu"]) == ("CPU", 1)
+    # At that price a thousand seconds cost a dollar.
+    assert cpu["cost_per_1000_steps"] == pytest.approx(1 / cpu["steps_per_second"])
+    assert "no NVIDIA GPU" in result["no_gpu"] and result["framework"].startswith("TensorFlow 2")
+
+
+def test_what_it_refuses(on_local, monkeypatch):
+    assert "cloudtrain up" in on_local("bench", code=1).err
+    on_local.configure(run="sleep 600")("up")
+    assert "Add `stack: tensorflow`" in on_local("bench", code=2).err
+
+    add_module(on_local, "tensorflow.py", "import absent_library")
+    assert "No module named 'absent_library'" in on_local("bench", code=1).err
+
+    add_module(on_local, "tensorflow.py", "import signal\nsignal.pause()")
+    for name in ("HOME", "CLOUDTRAIN_HOME"):
+        monkeypatch.setenv(name, on_local.env[name])
+    monkeypatch.setattr(bench, "DEADLINE", 1)
+    with pytest.raises(CloudtrainError, match="benchmark had not finished"):
+        Project(on_local.folder).bench()
+
+    on_local("train", "--detach")
+    assert "A job is running" in on_local("bench", code=1).err
+
+
+def test_a_fraction_of_a_cent_is_shown_within_80_columns():
+    name = "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition"
+    devices = [
+        bench.Timing("CPU", "4 vCPUs", 5, 1, 0.029),
+        bench.Timing("GPU 10", name, 1500, 300, 0.0000974),
+    ]
+    text = bench.words(bench.Bench("a host", "TensorFlow 2.22.1", 0.526, "USD", devices, None))
+    assert re.search(r"1,500.0 +300.0x +\$0.000097\n", text)
+    assert max(map(len, text.splitlines())) <= 80
+
+
+@pytest.mark.slow
+def test_each_gpu_is_timed_and_one_that_tensorflow_misses_is_an_error(client, new_host):
+    host = new_host(lambda sandbox: sandbox.add_driver(["Tesla T4,7.5,16384\n"]))
+    client.with_trainer(python=str(tensorflow_python())).use(host)("up")
+    assert "sees no GPU, though the machine has one" in client("bench", code=1).err
+
+    hook = f"import sys; 'gpu' in sys.argv and exec({CPU_AS_GPU!r}, {{}})\n"
+    add_module(client, "zzz-stand-in.pth", hook)
+    done = client("bench")
+    assert "Timing CPU" in done.err and "Timing GPU 0" in done.err
+    assert re.search(r"\nGPU 0 +Stand-in +[\d.]+ +[\d.]+x +unknown\n", done.out)
+    assert "No GPU" not in done.out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", real_detection.PYTHONS)
+def test_every_tensorflow_trains_where_it_claims(version):
+    program = f"""{CPU_AS_GPU}
+import runpy
+script, tf = runpy.run_path({str(SCRIPT)!r}), tensorflow.compat.v1
+script["main"]("gpu", "300")
+card.name = "/device:GPU:0"
+try:
+    script["main"]("gpu", "300")
+except SystemExit as refusal:
+    print(refusal)
+script["time_training"](tf, plain(allow_soft_placement=True), card.name)
+"""
+    current = version == real_detection.CURRENT
+    python = tensorflow_python() if current else real_detection.detection_python(version)
+    done = subprocess.run([python, "-I", "-c", program], capture_output=True, text=True)
+    assert f"TensorFlow {version}" in done.stdout, done.stderr
+    assert re.search(r'"device": "GPU 0", "name": "Stand-in", "steps": \d', done.stdout)
+    assert "Training on GPU 0 failed" in done.stdout
+    assert re.search(r"convolutions ran on .*CPU:0.*not on /device:GPU:0", done.stderr)
