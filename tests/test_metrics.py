@@ -129,6 +129,7 @@ def test_real_events_get_their_total_from_the_log(job, name, step, loss, total, 
         ("Epoch 1/9\n\r      7/Unknown - 1s 5ms/step - loss: 0.25\r", (7, 0.25, None)),
         ("{'loss': 0.25, 'learning_rate': 5e-05, 'epoch': 1.0}\n", (None, 0.25, None)),
         ("\r 50%|#####     | 5/10 [00:01<00:01,  5.00it/s]\n", (None, None, None)),
+        ("Step 1/4: downloading\nstep 2 loss 0.25\n", (2, 0.25, None)),
         ("the next step 5 is <b>[red]near[/red]</b>\n", (None, None, None)),
     ],
 )

@@ -216,6 +216,11 @@ def test_a_resume_is_marked_among_epochs(training):
     assert training.report().charts["epoch_loss"]["mark resumed"] == "M599 0V999"
 
 
+def test_a_lone_validation_curve_says_what_it_is(training):
+    training.events(scalar("eval/f1", step, step / 4, 1) for step in (1, 2))
+    assert training.report().says("f1 eval 0.5")
+
+
 def test_thinning_keeps_spikes(training):
     spikes = {7_777: 10, 41_234: 0}
     training.events(scalar("loss", n, spikes.get(n, 5), 1) for n in range(50_001))

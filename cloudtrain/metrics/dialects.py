@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 _COUNT = r"(\d{1,15})"
-_NUMBER = r"([-+]?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|(?i:nan|inf))(?![a-zA-Z]))"
+_NUMBER = r"([-+]?(?>\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|(?i:nan|inf))(?![a-zA-Z]))"
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6}
 
 
@@ -23,7 +23,7 @@ class Plain:
     """`step 100 loss 0.25`, and the like."""
 
     _STEP = re.compile(rf"(?:\[[^]]*\] *)?[Ss]tep[ :=]+{_COUNT}(?: ?/ ?{_COUNT})?\b")
-    _VALUE = re.compile(rf"([A-Za-z][\w/]*)[ :=]+{_NUMBER}")
+    _VALUE = re.compile(rf"(?<![\w/])([A-Za-z][\w/]*+)[ :=]++{_NUMBER}")
     _TOTAL = re.compile(
         r"(?:^Training to step|Maybe overwriting train_steps:|Total optimization steps =)"
         r" (\d[\d,]{0,18})"
@@ -32,7 +32,7 @@ class Plain:
     def read(self, line: str, progress: Progress) -> bool:
         if match := self._STEP.match(line):
             progress.step = int(match[1])
-            progress.total = int(match[2]) if match[2] else progress.total
+            progress.total = int(match[2]) if match[2] and "loss" in line else progress.total
             for name, value in self._VALUE.findall(line, match.end()):
                 progress.record(name, progress.step, float(value))
         elif "step" in line and (match := self._TOTAL.search(line)):

@@ -29,9 +29,13 @@ class Rank(NamedTuple):
 def loss_rank(folder: str, tag: str) -> Rank | None:
     """None for what is no loss. `folder` is the name of the one that holds the event file."""
     name = tag.lower()
-    held_out = bool(_HELD_OUT.search(name) or _HELD_OUT.match(folder.lower()))
+    held_out = is_held_out(name) or bool(_HELD_OUT.match(folder.lower()))
     ranks = (Rank(held_out, at) for at, loss in enumerate(_LOSSES) if loss.fullmatch(name))
     return next(ranks, None)
+
+
+def is_held_out(name: str) -> bool:
+    return bool(_HELD_OUT.search(name.lower()))
 
 
 def counts_epochs(tag: str) -> bool:

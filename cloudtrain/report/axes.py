@@ -30,9 +30,10 @@ def horizontal(low: float, high: float, *, whole: bool = True) -> Axis:
 
 def vertical(low: float, high: float, *, may_be_log: bool) -> Axis:
     if may_be_log and low > 1e-30 and high / low > _LOG_FROM:
-        first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
+        low, high = low / 1.5, high * 1.5
+        first, last = math.ceil(math.log10(low)), math.floor(math.log10(high))
         powers = range(first, last + 1, math.ceil((last - first) / 6))
-        return Axis(10.0**first, 10.0**last, [10.0**power for power in powers], True)
+        return Axis(low, high, [10.0**power for power in powers], True)
     if high - low <= max(abs(high) * 1e-4, 1e-30):
         margin = max(abs(high) / 10, 1e-30) if high else 1
         low, high = low - margin, high + margin

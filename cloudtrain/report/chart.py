@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from cloudtrain.metrics.tags import loss_rank
+from cloudtrain.metrics.tags import is_held_out, loss_rank
 from cloudtrain.report import axes
 from cloudtrain.report.axes import Axis, tick_text, value_text
 from cloudtrain.report.curves import Curve, Plot, Point, thinned
@@ -54,11 +54,14 @@ def chart(plot: Plot, marks: Placed, columns: int, y: Axis | None = None, *, key
 
 def ordered(plot: Plot) -> list[tuple[str, Curve]]:
     """Training first, and without the folders that all labels share."""
+    if len(plot.curves) == 1:
+        ((label, curve),) = plot.curves.items()
+        name = label.rpartition("/")[2]
+        return [(name if is_held_out(name) else "", curve)]
     levels = zip(*(label.split("/") for label in plot.curves), strict=False)
     shared = len([*takewhile(lambda names: len(set(names)) == 1, levels)])
     curves = [("/".join(label.split("/")[shared:]), curve) for label, curve in plot.curves.items()]
-    if len(curves) > 1:
-        curves = [(label or "train", curve) for label, curve in curves]
+    curves = [(label or "train", curve) for label, curve in curves]
     return sorted(curves, key=lambda pair: ("train" not in pair[0], pair[0]))
 
 

@@ -47,7 +47,8 @@ def _tiles(stages: list[Stage], plots: Plots) -> Iterator[Html]:
     if not steps and plot and curve and plot.unit == "step":
         steps = [int(point[0]) for point in curve.points]
     seconds, use = sum(stage.seconds for stage in stages), mean_gpu_use(stages)
-    yield _tile("Step", f"{steps[-1]:,}" if steps else None, count_text(len(stages), "run"))
+    runs = count_text(len(stages), "run") if stages else ""
+    yield _tile("Step", f"{steps[-1]:,}" if steps else None, runs)
     yield _tile(
         "Loss",
         value_text(curve.last) if curve else None,
