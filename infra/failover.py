@@ -54,8 +54,8 @@ class Failover:
         """Asking is quicker than making a bucket and a role for a launch that must fail."""
         for offer in self._offers.values():
             cloud = Cloud(offer.region)
-            codes = {kind: _quota(kind, offer.spot)[1] for kind in offer.types}
-            allowed = {code: _allowed(cloud, code) for code in set(codes.values())}
+            codes = {kind: quota_for(kind, offer.spot)[1] for kind in offer.types}
+            allowed = {code: allowed_vcpus(cloud, code) for code in set(codes.values())}
             over = [kind for kind, code in codes.items() if offer.vcpus[kind] > allowed[code]]
             self.note(offer, [Attempt(kind, offer.region, QUOTA) for kind in over])
 
@@ -109,14 +109,15 @@ def describe(attempts: list[Attempt]) -> str:
     )
 
 
-def _quota(kind: str, spot: bool) -> tuple[str, str]:
+def quota_for(kind: str, spot: bool) -> tuple[str, str]:
+    """Its name and its code."""
     family, on_demand_code, spot_code = _FAMILIES.get(kind[0], _STANDARD)
     if spot:
         return f"All {family} Spot Instance Requests", spot_code
     return f"Running On-Demand {family} instances", on_demand_code
 
 
-def _allowed(cloud: Cloud, code: str) -> float:
+def allowed_vcpus(cloud: Cloud, code: str) -> float:
     try:
         return cloud.quotas.get_service_quota(ServiceCode="ec2", QuotaCode=code)["Quota"]["Value"]
     except (BotoCoreError, ClientError):
@@ -124,11 +125,14 @@ def _allowed(cloud: Cloud, code: str) -> float:
 
 
 def _quota_advice(offer: "Offer", kind: str) -> str:
-    name, code = _quota(kind, offer.spot)
+    name, code = quota_for(kind, offer.spot)
     family = (n for other, n in offer.vcpus.items() if other[0] == kind[0])
-    site = "amazonaws.cn" if Cloud(offer.region).in_china else "aws.amazon.com"
-    page = f"https://console.{site}/servicequotas/home/services/ec2/quotas/{code}"
     return (
         f'over the quota "{name}": it needs at least {min(family)} free vCPUs, and the '
-        f"larger types more. Ask at {page}?region={offer.region}"
+        f"larger types more. Ask at {quota_page(offer.region, code)}"
     )
+
+
+def quota_page(region: str, code: str) -> str:
+    site = "amazonaws.cn" if Cloud(region).in_china else "aws.amazon.com"
+    return f"https://console.{site}/servicequotas/home/services/ec2/quotas/{code}?region={region}"

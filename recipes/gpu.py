@@ -11,7 +11,7 @@ from cloudtrain.recipes.site import Site
 from cloudtrain.recipes.stacks import Stack, Target
 
 OR_CPU = "or set `machine.gpu: none` to train on the CPU."
-_VENDORS = {0x1002: "AMD", 0x8086: "Intel"}
+VENDORS = {0x1002: "AMD", 0x8086: "Intel"}
 
 
 @dataclass
@@ -43,7 +43,7 @@ def choose(facts: Facts, model: str, number: int) -> Choice:
                 f"The NVIDIA driver of {facts.host} is broken ({facts.driver_error}). "
                 f"Restart the machine, {OR_CPU}"
             )
-        other = " and ".join(dict.fromkeys(_VENDORS[v] for v in facts.gpu_vendors if v in _VENDORS))
+        other = " and ".join(dict.fromkeys(VENDORS[v] for v in facts.gpu_vendors if v in VENDORS))
         has = ", ".join(names) or (
             f"only an {other} GPU, which CUDA and our stacks can't use"
             if other

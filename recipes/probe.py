@@ -10,7 +10,7 @@ from cloudtrain.errors import CloudtrainError
 from cloudtrain.hosts.base import Host
 from cloudtrain.recipes.compatibility import Version, parse_version
 
-_NVIDIA = 0x10DE
+NVIDIA = 0x10DE
 # What belongs to one login session, or to a Python environment that the job does not use.
 _OF_THE_SESSION = re.compile(
     r"_|PWD|OLDPWD|SHLVL|PS\d|PROMPT_COMMAND|TERM|LS_COLORS|HIST\w*|SSH_\w+|TMUX\w*|XDG_SESSION\w+"
@@ -67,8 +67,9 @@ def script(name: str, *arguments: str) -> list[str]:
     return ["bash", "--norc", "-c", script_text(name), name, *arguments]
 
 
-def probe(host: Host, folder: str) -> Facts:
-    result = host.run(script("probe.sh", folder, "yes" if host.bare_environment else "no"))
+def probe(host: Host, folder: str, driver_seconds: int = 60) -> Facts:
+    bare = "yes" if host.bare_environment else "no"
+    result = host.run(script("probe.sh", folder, bare, str(driver_seconds)))
     found: dict[str, list[str]] = defaultdict(list)
     for record in result.output.decode(errors="surrogateescape").split("\0"):
         kind, _, value = record.partition(" ")
@@ -97,8 +98,8 @@ def probe(host: Host, folder: str) -> Facts:
         certificates=found["certificates"],
         uvs=[_program(line) for line in found["uv"]],
         pythons=[_program(line) for _, line in ranked],
-        cards=[_card(*line.split(", ")) for line in found["card"] if line.count(", ") in (2, 3)],
-        nvidia_devices=[device for vendor, device in displays if vendor == _NVIDIA],
+        cards=parse_cards(found["card"]),
+        nvidia_devices=[device for vendor, device in displays if vendor == NVIDIA],
         gpu_vendors=[vendor for vendor, _ in displays],
         has_nvswitch=bool(found["nvswitch"]),
         nvidia_device_files=bool(found["nvidia-device-files"]),
@@ -107,6 +108,11 @@ def probe(host: Host, folder: str) -> Facts:
         in_container=bool(found["container"]),
         privilege="".join(found["privilege"]) or "none",
     )
+
+
+def parse_cards(lines: list[str]) -> list[Card]:
+    """From nvidia-smi's name, driver_version, pci.device_id and, if it knows it, compute_cap."""
+    return [_card(*line.split(", ")) for line in lines if line.count(", ") in (2, 3)]
 
 
 def _card(name: str, driver: str, pci: str, capability: str = "") -> Card:

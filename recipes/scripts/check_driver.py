@@ -7,6 +7,7 @@ import ctypes
 import sys
 from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
 
+LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 SIZE = 64
 # data[SIZE + 2 + i] = data[i] + 2 * data[i + 1] + 3 * data[i + 2], for every GPU since Kepler.
 KERNEL = f"""
@@ -64,9 +65,9 @@ def check(number: int) -> None:
 
 if __name__ == "__main__":
     try:
-        cuda = ctypes.CDLL("libcuda.so.1")
+        cuda = ctypes.CDLL(LIBRARY)
     except OSError:
-        sys.exit("libcuda.so.1, the driver's library, is not installed or not on the library path.")
+        sys.exit(f"{LIBRARY}, the driver's library, is not installed or not on the library path.")
     count = c_int()
     call("cuInit", 0)
     call("cuDeviceGetCount", byref(count))

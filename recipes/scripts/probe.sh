@@ -1,5 +1,6 @@
 #!/bin/bash
-# Usage: probe.sh DIR LOGIN. Prints what the host has, as NUL-ended "kind value" records.
+# Usage: probe.sh DIR LOGIN DRIVER_SECONDS
+# Prints what the host has, as NUL-ended "kind value" records.
 exec 2>/dev/null </dev/null
 say() { printf '%s %s\0' "$1" "$2"; }
 within() { if type timeout >/dev/null; then timeout -k 1 "$@"; else "${@:2}"; fi; }
@@ -69,7 +70,8 @@ for device in /sys/bus/pci/devices/*; do
   [[ $class == 0x03* && $vendor == 0x10de ]] && hardware=yes
 done
 [ -e /dev/nvidiactl ] && say nvidia-device-files yes
-ask_driver() { within 60 nvidia-smi --format=csv,noheader "--query-gpu=name,driver_version,pci.device_id$1" 2>&1; }
+patience=${3:-60}
+ask_driver() { within "$patience" nvidia-smi --format=csv,noheader "--query-gpu=name,driver_version,pci.device_id$1" 2>&1; }
 if type nvidia-smi >/dev/null; then
   # Drivers before 510 don't know the last field.
   if answer=$(ask_driver ,compute_cap) || { [[ $answer == *compute_cap* ]] && answer=$(ask_driver); }; then
