@@ -49,8 +49,8 @@ def check_version(plain: Any, newest: int, source: object) -> Any:
     return plain
 
 
-def to_json(value: object) -> str:
-    return json.dumps(msgspec.to_builtins(value), indent=2)
+def to_json(value: object, indent: int | None = 2) -> str:
+    return json.dumps(msgspec.to_builtins(value), indent=indent)
 
 
 def save_json(path: Path, value: object) -> None:

@@ -15,7 +15,7 @@ from cloudtrain.recipes import agent as agent_recipe
 from cloudtrain.recipes.probe import probe
 from cloudtrain.recipes.site import Site
 from cloudtrain.session import NoAgentError, Session
-from cloudtrain.state import CONFIG_FILE, MachineRecord, State, client_id
+from cloudtrain.state import CONFIG_FILE, MachineRecord, State, Visit, client_id
 
 
 class Link:
@@ -102,7 +102,8 @@ class Link:
 
         with contextlib.suppress(CloudtrainError, OSError):
             settings = load_config(self.state.root / CONFIG_FILE).machine.model_dump()
-            if self.machine is self.state.record.machine and settings != self.machine.settings:
+            own = self.machine is self.state.record.machine and not isinstance(self.state, Visit)
+            if own and settings != self.machine.settings:
                 self.provider.adopt(settings)
                 return True
         return False

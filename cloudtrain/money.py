@@ -1,5 +1,6 @@
 """Amounts of money, as people type and read them."""
 
+import math
 import re
 
 _CURRENCIES = {"$": "USD", "usd": "USD", "¥": "CNY", "￥": "CNY", "元": "CNY", "cny": "CNY"}
@@ -23,4 +24,7 @@ def money_text(amount: float | None, currency: str | None) -> str:
     if amount is None:
         return "unknown"
     figure = f"{amount:,.3f}".removesuffix("0") if amount < 1 else f"{amount:,.2f}"
+    if 0 < amount < 0.01:
+        # Two digits that count: a GPU's thousand steps cost a fraction of a cent.
+        figure = f"{amount:.{1 - math.floor(math.log10(amount))}f}"
     return _SIGNS.get(currency or "", "") + figure

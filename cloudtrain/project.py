@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,10 +30,10 @@ if TYPE_CHECKING:
     from cloudtrain.doctor import Diagnosis
     from cloudtrain.report import Report
     from cloudtrain.verbs.bench import Bench
+    from cloudtrain.verbs.board import Board
     from cloudtrain.verbs.offers import Offering
 
 StrPath = str | os.PathLike[str]
-_LOGIN = "login"
 
 # The verbs are imported where they are used, so that `--help` and `status` start at once.
 
@@ -195,6 +195,17 @@ class Project:
         with self._space.link(state) as link:
             return status(link)
 
+    def watch(self) -> Iterator[Status]:
+        """The status every few seconds, until the job has ended."""
+        from cloudtrain.verbs.status import watch
+
+        with explained():
+            if (state := self._space.state()).record.machine is None:
+                yield self.status()
+                return
+            with self._space.link(state) as link:
+                yield from watch(link)
+
     @explained()
     def logs(
         self,
@@ -216,13 +227,9 @@ class Project:
         """Every checkpoint, newest first: here, on the machine and in the bucket."""
         from cloudtrain.verbs.inventory import inventory
 
-        state = self._space.state()
-        if state.record.machine:
-            with self._space.link(state) as link:
-                return inventory(state, link)
-        config = self._space.config()
-        state.record.outputs, state.record.checkpoints = config.outputs, config.checkpoints
-        return inventory(state, None)
+        state = self._space.with_outputs()
+        with self._space.link(state) if state.record.machine else contextlib.nullcontext() as link:
+            return inventory(state, link)
 
     def stop(self, *, grace: float = STOP_SECONDS) -> Run | None:
         """Send the job SIGTERM, and SIGKILL if it is still there after `grace` seconds."""
@@ -232,19 +239,42 @@ class Project:
             return stop(link, grace)
 
     @explained()
-    def ssh(self, command: Sequence[str] = ()) -> int:
+    def ssh(self, command: Sequence[str] = (), forward: Sequence[str] = ()) -> int:
         """Run a command, or a shell, where and as the job runs. Returns its exit code."""
+        from cloudtrain.hosts.tunnel import parse_forward
         from cloudtrain.verbs.shell import shell
 
-        link = self._space.link(self._space.state())
-        if link.provider.rents and link.machine.root and link.machine.touched != _LOGIN:
-            # What the user writes there is in no backup, so `down` must look at the disk.
-            with self._space.changing() as state:
-                link = self._space.link(state)
-                link.machine.touched = _LOGIN
-                state.save()
-        with link:
-            return shell(link, command)
+        forwards = [parse_forward(each) for each in forward]
+        with self._space.link_for_login() as link:
+            return shell(link, command, forwards)
+
+    @explained()
+    def ssh_config(self) -> str:
+        """A block for ~/.ssh/config, with which other programs reach the machine."""
+        from cloudtrain.verbs.shell import ssh_config
+
+        with self._space.link_for_login(lasting=True) as link:
+            return ssh_config(link)
+
+    @contextlib.contextmanager
+    def tensorboard(self, *, port: int | None = None) -> "Iterator[Board]":
+        """TensorBoard at a port of this computer, for as long as the context is open."""
+        from cloudtrain.verbs.board import board
+
+        with contextlib.ExitStack() as stack:
+            with explained():
+                state = self._space.with_outputs()
+                machine = state.record.machine
+                link = stack.enter_context(self._space.link(state)) if machine else None
+                config = None if machine else self._space.config()
+                mirrors = (
+                    config.mirrors.model_dump(exclude_none=True)
+                    if config
+                    else link and link.machine.mirrors
+                )
+                folder = self.root / state.record.outputs
+                shown = stack.enter_context(board(link, folder, mirrors or {}, self.console, port))
+            yield shown
 
     @explained()
     def report(self, out: StrPath | None = None) -> "Report":
@@ -256,11 +286,7 @@ class Project:
                 self.fetch()
             except CloudtrainError as error:
                 self.console.say(f"The report shows only what was fetched before. {error}")
-        state = self._space.state()
-        if not state.record.machine:
-            config = self._space.config()
-            state.record.outputs, state.record.checkpoints = config.outputs, config.checkpoints
-        return write_report(state, self.console, Path(out) if out else None)
+        return write_report(self._space.with_outputs(), self.console, Path(out) if out else None)
 
     def bench(self) -> "Bench":
         """Time a small training on the machine's CPU and on each of its GPUs."""

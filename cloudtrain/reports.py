@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from cloudtrain import costs
+from cloudtrain import costs, outlook
 from cloudtrain.console import count_text, duration_text, size_text, wrapped
 from cloudtrain.results import CheckpointInfo, Evaluation, Export, Fetched, Listed, Status
 from cloudtrain.runs import Run
@@ -48,6 +48,9 @@ def status(status: Status) -> str:
         stale = " (as last seen)" if machine.state == "unreachable" else ""
         rows += [("Job", outcome(run) + stale), ("", run.command)]
         rows += [("", count_text(run.interruptions, "spot interruption"))] * bool(run.interruptions)
+    if run and status.progress:
+        currency = spend.currency if spend else None
+        rows += outlook.rows(status.progress, currency, running=run.state == "running")
     if spend and (spend.price_per_hour or machine.provider == "aws"):
         rows.append(("Spent", costs.so_far(spend)))
     if spend and (limits := costs.limits(spend)):

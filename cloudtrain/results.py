@@ -33,11 +33,42 @@ class Spend:
 
 
 @dataclass
+class GpuUse:
+    name: str
+    percent: int | None
+    memory_used: int | None  # bytes
+    memory_total: int | None
+
+
+@dataclass
+class Progress:
+    """None means unknown. Times are in seconds, and sizes in bytes."""
+
+    step: int | None = None
+    unit: str = "step"  # or epoch, where nothing finer is written
+    total_steps: int | None = None
+    loss: float | None = None
+    loss_is_nan: bool = False
+    losses: list[float] = field(default_factory=list)  # a few, spread over the run
+    seconds_per_step: float | None = None
+    seconds_left: float | None = None
+    cost_to_end: float | None = None
+    gpus: list[GpuUse] = field(default_factory=list)
+    gpu_idle_seconds: float | None = None
+    disk_free: int | None = None
+    disk_full_in: float | None = None
+    checkpoint_size: int | None = None
+    checkpoint_age: float | None = None
+    backup_age: float | None = None
+
+
+@dataclass
 class Status:
     machine: MachineStatus
     run: Run | None
     spend: Spend | None = None
     warnings: list[str] = field(default_factory=list)
+    progress: Progress | None = None
 
 
 @dataclass

@@ -43,6 +43,7 @@ class MachineRecord:
     prepared: str | None = None  # a fingerprint of what the last finished set-up installed
     has_gpu: bool = False  # whether that set-up proved one
     touched: str | None = None  # the last run or login that may have written files there
+    open_to_others: bool = False  # whether other programs have been given a login
     cloud: dict[str, str] = field(default_factory=dict)  # the provider's own notes
     terms: Terms = field(default_factory=Terms)  # the limits in force
     configured: dict[str, str] = field(default_factory=dict)  # the config's, as last seen

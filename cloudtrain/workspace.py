@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from cloudtrain.config import Config
     from cloudtrain.link import Link
 
+_LOGIN = "login"
+
 
 def find_root(start: Path) -> Path:
     for folder in (start, *start.parents) if start.exists() else ():
@@ -39,6 +41,26 @@ class Workspace:
 
     def state(self) -> State:
         return self._visit or State(self._root)
+
+    def with_outputs(self) -> State:
+        """A record that knows where the outputs are: with no machine, the config says."""
+        state = self.state()
+        if not state.record.machine:
+            config = self.config()
+            state.record.outputs, state.record.checkpoints = config.outputs, config.checkpoints
+        return state
+
+    def link_for_login(self, *, lasting: bool = False) -> "Link":
+        """With `lasting`, for logins that may come at any later time."""
+        link = self.link(self.state())
+        known = link.machine.open_to_others or (link.machine.touched == _LOGIN and not lasting)
+        if link.provider.rents and link.machine.root and not known:
+            # What the user writes there is in no backup, so `down` must look at the disk.
+            with self.changing() as state:
+                link = self.link(state)
+                link.machine.touched, link.machine.open_to_others = _LOGIN, lasting
+                state.save()
+        return link
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[State]:

@@ -36,10 +36,9 @@ def _install(site: Site) -> None:
     )
 
 
-def _download(site: Site) -> bytes:
-    # Only the client has these.
-    import platformdirs
-    from uv import find_uv_bin
+def client_variables(mirrors: dict[str, str]) -> dict[str, str]:
+    """What makes the client's uv use this computer's own index."""
+    import platformdirs  # only the client has it
 
     name = "pip.ini" if os.name == "nt" else "pip.conf"
     folders = [
@@ -49,15 +48,17 @@ def _download(site: Site) -> bytes:
     ]
     files = [folder / name for folder in folders]
     configs = [file.read_text("utf-8", errors="replace") for file in files if file.is_file()]
+    return index_variables(os.environ, configs) | mirror_variables(mirrors)
+
+
+def _download(site: Site) -> bytes:
+    from uv import find_uv_bin
+
     with tempfile.TemporaryDirectory() as folder:
         target = ["--target", folder, "--python-platform", f"{site.facts.arch}-unknown-linux-gnu"]
         done = subprocess.run(
             [find_uv_bin(), "pip", "install", "--python", sys.executable, *target, _REQUIREMENT],
-            env={
-                **os.environ,
-                **index_variables(os.environ, configs),
-                **mirror_variables(site.mirrors),
-            },
+            env=os.environ | client_variables(site.mirrors),
             cwd=folder,
             capture_output=True,
             timeout=1800,

@@ -22,6 +22,7 @@ def test_stop_give_back_and_resume_on_a_new_machine(project):
         "run": None,
         "spend": None,
         "warnings": [],
+        "progress": None,
     }
     assert project.json("up", "--yes")["changed"]
     assert "nothing changed" in project("up").err

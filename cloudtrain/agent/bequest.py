@@ -1,11 +1,11 @@
 """What a spot machine leaves in the bucket, besides its backups, for its replacement."""
 
-import importlib.metadata
 import subprocess
 import tempfile
 from dataclasses import replace
 
 from cloudtrain import books
+from cloudtrain.agent import environment
 from cloudtrain.agent.boot import launcher
 from cloudtrain.agent.launch import Job
 from cloudtrain.agent.place import Place
@@ -17,7 +17,7 @@ def leave(place: Place, rental: Rental, job: Job) -> None:
     """The job comes last, since with it a replacement sets out to resume."""
     _leave_agent(place, rental)
     assert job.needs
-    needs = replace(job.needs, versions=_versions(place))
+    needs = replace(job.needs, versions=environment.versions(place, own_only=True)[1])
     # The secrets' values are in Parameter Store.
     rental.books.write(books.JOB, replace(job, needs=needs, secrets=dict.fromkeys(job.secrets, "")))
 
@@ -36,12 +36,3 @@ def _leave_agent(place: Place, rental: Rental) -> None:
         archive.seek(0)
         rental.cloud.s3.put_object(Bucket=rental.name, Key=books.AGENT, Body=archive)
     rental.cloud.s3.put_object(Bucket=rental.name, Key=f"{books.AGENT}.version", Body=mark)
-
-
-def _versions(place: Place) -> list[str]:
-    folders = [str(folder) for folder in place.env.glob("lib/python*/site-packages")]
-    return sorted(
-        f"{package.name}=={package.version}"
-        for package in importlib.metadata.distributions(path=folders)
-        if package.read_text("METADATA") and not package.read_text("direct_url.json")
-    )

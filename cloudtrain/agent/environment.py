@@ -1,8 +1,10 @@
 """The environment in which the job, the setup command and a login shell run."""
 
 import os
+import re
 import signal
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NoReturn
 
 from cloudtrain import encoding
@@ -66,3 +68,21 @@ def execute(place: Place, command: list[str]) -> NoReturn:
 def _load(place: Place) -> _Variables:
     file = place.home / "variables.json"
     return encoding.load_json(file, _Variables, _VERSION) if file.exists() else _Variables()
+
+
+def versions(place: Place, *, own_only: bool = False) -> tuple[str | None, list[str]]:
+    """Of its Python, and as `name==version` of the packages that came from an index."""
+    folders = list(place.env.glob("lib/python*/site-packages"))
+    # With no stack, the host's own packages show through.
+    shared = [] if own_only else [file.read_text() for f in folders for file in f.glob("*.pth")]
+    folders += [
+        Path(path) for text in shared for path in re.findall(r"addsitedir\('(.*?)'\)", text)
+    ]
+    found = {
+        info.stem.partition("-")[0].lower(): info.stem.replace("-", "==", 1)
+        for folder in reversed(folders)
+        for info in folder.glob("*-*.dist-info")
+        if not (info / "direct_url.json").exists()
+    }
+    python = re.search(r"^version\w* = (\S+)", (place.env / "pyvenv.cfg").read_text(), re.M)
+    return python[1] if python else None, sorted(found.values(), key=str.lower)

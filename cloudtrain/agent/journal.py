@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from cloudtrain import checkpoints, encoding, outputs, runs
+from cloudtrain import checkpoints, encoding, notes, outputs, runs
 from cloudtrain.agent import processes, safeguard, shelter
 from cloudtrain.agent.place import Place
-from cloudtrain.agent.progress import logged_step
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.logs import LogFiles
+from cloudtrain.metrics import last_logged_step
+from cloudtrain.notes import Notes
+from cloudtrain.results import Progress
 from cloudtrain.runs import Run
 
 _RECORD_WAIT = 600
@@ -27,6 +29,7 @@ class RunFolder:
         self.log = LogFiles(self.folder, run_id)
         self._stop = self.folder / "stop"
         self._limit = self.folder / "limit"
+        self._shown_notes = place.output_dir / outputs.LOGS / notes.file_name(run_id)
         self._record = self.folder / "run.json"
         self._supervisor = self.folder / "supervisor"
 
@@ -92,10 +95,38 @@ class RunFolder:
         """None unless someone has asked the job to stop."""
         return float(os.readlink(self._stop)) if self._stop.is_symlink() else None
 
+    def save_progress(self, progress: Progress) -> None:
+        # Not synced: it is written often, and is of no use after a crash.
+        (draft := self.folder / "progress.new").write_bytes(encoding.pack(progress))
+        draft.replace(self.folder / "progress")
+
+    def progress(self) -> Progress | None:
+        with contextlib.suppress(OSError, ValueError):
+            file = self.folder / "progress"
+            found = encoding.convert(encoding.unpack(file.read_bytes()), Progress)
+            if found.checkpoint_age is not None:
+                found.checkpoint_age = max(
+                    0, found.checkpoint_age + time.time() - file.stat().st_mtime
+                )
+            return found
+        return None
+
+    def save_notes(self, written: Notes) -> None:
+        encoding.save_json(self.folder / "notes.json", written)
+
+    def notes(self) -> Notes | None:
+        """Also those that an earlier spot machine has published."""
+        for file in (self.folder / "notes.json", self._shown_notes):
+            if file.exists():
+                return encoding.load_json(file, Notes, notes.VERSION)
+        return None
+
     def with_steps(self, run: Run) -> Run:
         newest = checkpoints.newest(self.place.survey(writing=run.state == "running"))
         saved = newest.step if newest else None
-        known = [step for step in (saved, logged_step(self.log)) if step is not None]
+        seen = self.progress() or Progress()
+        steps = saved, last_logged_step(self.log), seen.step if seen.unit == "step" else None
+        known = [step for step in steps if step is not None]
         return replace(run, step=max(known, default=None), saved_step=saved)
 
     def finish(self, run: Run) -> Run:
@@ -120,6 +151,8 @@ class RunFolder:
         """
         folder = self.place.output_dir / outputs.LOGS
         encoding.save_json(folder / f"{self.id}.json", run)
+        if written := self.notes():
+            encoding.save_json(self._shown_notes, written)
         shown, starts = LogFiles(folder, self.id), self.log.starts()
         for start in set(shown.starts()) - set(starts):
             shown.file(start).unlink(missing_ok=True)

@@ -16,6 +16,7 @@ from cloudtrain.checkpoints import Checkpoint
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.files import write_atomically
 from cloudtrain.needs import Needs
+from cloudtrain.notes import Notes
 from cloudtrain.runs import Run
 
 
@@ -28,6 +29,7 @@ class Job:
     resume: bool
     resume_args: list[str]
     files: dict[str, str]  # texts to write into the work folder first
+    notes: Notes
     needs: Needs | None = None  # for a spot machine's replacement
     version: int = 1
 

@@ -16,12 +16,13 @@ from cloudtrain.harvest import Harvest, Scope
 from cloudtrain.limits import Account, Terms
 from cloudtrain.lineage import Lineage
 from cloudtrain.logs import Part
+from cloudtrain.results import Progress
 from cloudtrain.runs import Run
 from cloudtrain.transfer.manifest import Contents, Manifest, Piece, contents, fingerprint
 
 _LOG_WAIT = 5
 # Asking how things stand keeps no machine from stopping.
-_ONLOOKERS = ("latest_run", "situation", "log", "next_log", "standing", "backup_health")
+_ONLOOKERS = ("latest_run", "situation", "log", "next_log", "standing", "backup_health", "progress")
 
 
 @dataclass
@@ -87,6 +88,12 @@ class Service:
             if part.data or run.state != "running" or waited > _LOG_WAIT:
                 return part, run
             time.sleep(0.01 if waited < 0.5 else 0.1)
+
+    def progress(self) -> Progress | None:
+        folder = RunFolder.latest(self._place)
+        if (found := folder.progress() if folder else None) and (good := self.backup_health().good):
+            found.backup_age = time.time() - good
+        return found
 
     def backup_health(self) -> BackupHealth:
         return BackupHealth.of(self._place)

@@ -12,11 +12,12 @@ from dataclasses import replace
 from cloudtrain.agent import environment, processes
 from cloudtrain.agent.journal import RunFolder
 from cloudtrain.agent.launch import Job
+from cloudtrain.agent.observer import Observer
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.rental import Rental
 from cloudtrain.agent.safeguard import RestartWatch
 from cloudtrain.agent.scribe import Scribe
-from cloudtrain.checkpoints import Checkpoint
+from cloudtrain.checkpoints import Checkpoint, newest
 from cloudtrain.runs import STOP_SECONDS, RunState
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -33,6 +34,7 @@ class Supervisor:
         self._scribe = Scribe(self._folder.log, job.secrets.values())
         self._restart = RestartWatch(place, self._run)
         self._over = threading.Event()
+        self._observer = Observer(self._folder, self._run, job.notes, self._over)
         self._verdict: RunState | None = None  # set when we end the job ourselves
         self._backup = None
         if rental := Rental.of(place):
@@ -63,7 +65,9 @@ class Supervisor:
         else:
             processes.end(self._job.id, we, _LEFTOVER_GRACE)
         self._scribe.close()
-        self._check_restart(self._place.survey(writing=False))
+        self._check_restart(found := self._place.survey(writing=False))
+        self._observer.newest = newest(found)
+        self._observer.look()
         run = self._folder.finish(replace(self._run, state=self._verdict or state, exit_code=code))
         watcher.join()
         if self._backup:
@@ -87,6 +91,7 @@ class Supervisor:
             stderr=self._scribe.input,
             start_new_session=True,
         )
+        self._observer.start()
         while True:
             pid, status = os.wait()
             if pid == job.pid:
@@ -106,6 +111,7 @@ class Supervisor:
                 found = self._place.survey(writing=True)
                 # However many files there are, looking takes little from the job.
                 pause = min(max(_LOOK_EVERY, 50 * (time.thread_time() - began)), 60)
+                self._observer.newest = newest(found)
                 self._check_restart(found)
                 if self._backup:
                     self._backup.keep_up(self._run, found)

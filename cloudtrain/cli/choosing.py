@@ -12,7 +12,7 @@ def offers(
     gpu: Annotated[str | None, typer.Option(help="A model, such as T4.")] = None,
     gpu_memory: Annotated[str | None, typer.Option(help="At least these GB in each GPU.")] = None,
     count: Annotated[int | None, typer.Option(min=1, help="At least this many GPUs.")] = None,
-    region: Annotated[list[str] | None, typer.Option(help="May be given several times.")] = None,
+    region: Annotated[list[str] | None, typer.Option(help="Several times, or `all`.")] = None,
     spot: Annotated[bool, typer.Option("--spot", help="Go by the spot price.")] = False,
     hours: Annotated[str | None, typer.Option(help="Show the cost of a job this long.")] = None,
     buy: Annotated[str | None, typer.Option(help="Compare with a machine at this price.")] = None,

@@ -1,5 +1,7 @@
 """The commands that look at a run."""
 
+import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -7,14 +9,21 @@ import typer
 
 from cloudtrain import reports
 from cloudtrain.cli.app import Json, app, project, show
+from cloudtrain.errors import UsageError
 
 
 @app.command()
 def status(
     all: Annotated[bool, typer.Option("--all", help="Every machine, of any project.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Until the job ends.")] = False,
     json: Json = False,
 ) -> None:
     """Show how the machine and the job are doing."""
+    if all and watch:
+        raise UsageError("--all and --watch exclude each other. Choose one.")
+    if watch:
+        _watch(json)
+        return
     if all:
         from cloudtrain.project import Project
 
@@ -47,16 +56,59 @@ def logs(
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
-def ssh(command: Annotated[list[str] | None, typer.Argument(metavar="[-- CMD]")] = None) -> None:
+def ssh(
+    command: Annotated[list[str] | None, typer.Argument(metavar="[-- CMD]")] = None,
+    forward: Annotated[
+        list[str] | None, typer.Option("-L", metavar="PORT[:HOST:PORT]", help="Forward a port.")
+    ] = None,
+    config: Annotated[bool, typer.Option("--config", help="Print an ssh config block.")] = False,
+) -> None:
     """Open a shell, or run a command, where the job runs."""
-    raise typer.Exit(project().ssh(command or ()))
+    if config and (command or forward):
+        raise UsageError("--config only prints a block. Leave out the rest.")
+    if config:
+        print(project().ssh_config(), end="")
+    else:
+        raise typer.Exit(project().ssh(command or (), forward or ()))
+
+
+@app.command()
+def tensorboard(
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Instead of 6006.")] = None,
+    json: Json = False,
+) -> None:
+    """Show the job's events in TensorBoard, until Ctrl-C."""
+    # So that being killed ends TensorBoard too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    with (ours := project(json)).tensorboard(port=port) as board:
+        show({"url": board.url, "events": board.events}, json, board.url)
+        sys.stdout.flush()
+        ours.console.say(f"It shows the events of {board.events}. Ctrl-C ends it.")
+        board.wait()
 
 
 @app.command()
 def report(
-    out: Annotated[Path | None, typer.Option(help="Instead of report.html in outputs.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Instead of outputs/_cloudtrain.")] = None,
     json: Json = False,
 ) -> None:
     """Write the training's curves and cost as one HTML file."""
     result = project(json).report(out)
     show(result, json, f"Wrote {result.file}")
+
+
+def _watch(json: bool) -> None:
+    updates = project(json).watch()
+    if json or not sys.stdout.isatty():
+        from cloudtrain.encoding import to_json
+
+        for each in updates:
+            print(to_json(each, indent=None) if json else f"{reports.status(each)}\n", flush=True)
+        return
+    from rich.live import Live
+    from rich.text import Text
+
+    first = next(updates)  # before the display, since it may ask for a password
+    with Live(Text(reports.status(first)), auto_refresh=False, redirect_stdout=False) as live:
+        for each in updates:
+            live.update(Text(reports.status(each)), refresh=True)

@@ -40,7 +40,7 @@ def load_config(file: Path) -> Config:
         errors = [error for error in errors if error["type"] != "missing"] or errors
         raise UsageError("\n".join(_explain(document, error) for error in errors[:10])) from None
     config._document = document
-    _check_machine(config, file.parent)
+    check_machine(config, file.parent)
     config.run = _with_slashes(config.run, file.parent)
     config.setup = config.setup and _with_slashes(config.setup, file.parent)
     _check_files(config, file.parent)
@@ -69,7 +69,7 @@ def _explain(document: Document, error: ErrorDetails) -> str:
     return str(document.error(key, message))
 
 
-def _check_machine(config: Config, root: Path) -> None:
+def check_machine(config: Config, root: Path) -> None:
     machine = config.machine
     for provider, keys in PROVIDER_KEYS.items():
         for key in machine.model_fields_set.intersection(keys):

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from cloudtrain.config import Config, load_config
 from cloudtrain.config.document import Document
-from cloudtrain.config.load import _check_machine
+from cloudtrain.config.load import check_machine
 from cloudtrain.console import count_text, names_text, size_text
 from cloudtrain.doctor.findings import Findings
 from cloudtrain.doctor.running import asking_aws
@@ -66,7 +66,7 @@ def _sound_part(file: Path) -> Config | None:
             return None
         config = Config.model_validate({"run": "true"} | {k: keys[k] for k in keys.keys() - wrong})
     config._document = document
-    _check_machine(config, file.parent)
+    check_machine(config, file.parent)
     return config
 
 

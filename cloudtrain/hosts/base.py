@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from cloudtrain.errors import CloudtrainError, UnreachableError
 
@@ -25,6 +26,12 @@ def lost(name: str) -> UnreachableError:
     return UnreachableError(
         f"The connection to {name} was lost. A running job is not affected. "
         "Run the command again to carry on."
+    )
+
+
+def no_listener(name: str, target: str, port: int) -> CloudtrainError:
+    return CloudtrainError(
+        f"Nothing answers at {target}:{port} on {name}. Start the program there."
     )
 
 
@@ -92,6 +99,18 @@ class Result:
         return "".join(f"\n  {line}" for line in self.text.strip().splitlines()[-15:])
 
 
+class Stream(Protocol):
+    """A socket, or what stands for one."""
+
+    def recv(self, size: int, /) -> bytes: ...
+
+    def sendall(self, data: bytes, /) -> None: ...
+
+    def shutdown(self, how: int, /) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Host(ABC):
     name: str
     # Whether commands lack the variables that the user's own login would have.
@@ -105,6 +124,10 @@ class Host(ABC):
     @abstractmethod
     def attach(self, command: Sequence[str], *, terminal: bool) -> int:
         """Run a command on the user's own input and output."""
+
+    @abstractmethod
+    def open_port(self, target: str, port: int) -> Stream:
+        """A TCP connection, made from the host."""
 
     @abstractmethod
     def another(self) -> "Host":

@@ -4,10 +4,11 @@ import contextlib
 import os
 import select
 import signal
+import socket
 import subprocess
 from collections.abc import Sequence
 
-from cloudtrain.hosts.base import LAUNCHER, Host, Process
+from cloudtrain.hosts.base import LAUNCHER, Host, Process, Stream, no_listener
 
 
 class LocalHost(Host):
@@ -28,6 +29,14 @@ class LocalHost(Host):
                 with contextlib.suppress(KeyboardInterrupt):
                     code = process.wait()
                     return code if code >= 0 else 128 - code
+
+    def open_port(self, target: str, port: int) -> Stream:
+        try:
+            connection = socket.create_connection((target, port), 15)
+        except OSError as error:
+            raise no_listener(self.name, target, port) from error
+        connection.settimeout(None)
+        return connection
 
     def another(self) -> Host:
         return self

@@ -5,9 +5,11 @@ import shlex
 from collections.abc import Sequence
 
 import paramiko
+from paramiko.common import OPEN_FAILED_CONNECT_FAILED
 
+from cloudtrain.errors import CloudtrainError
 from cloudtrain.hosts import terminal as user_terminal
-from cloudtrain.hosts.base import LAUNCHER, Host, Process, lost
+from cloudtrain.hosts.base import LAUNCHER, Host, Process, Stream, lost, no_listener
 from cloudtrain.hosts.dialer import CONNECT_SECONDS, Dialer
 
 _PACKET = 32 << 10
@@ -31,6 +33,20 @@ class SshHost(Host):
         channel = self._execute(command, terminal=terminal)
         user_terminal.connect(channel, terminal=terminal)
         return _SshProcess(channel, self.name).exit_code()
+
+    def open_port(self, target: str, port: int) -> Stream:
+        try:
+            return self._transports[0].open_channel(
+                "direct-tcpip", (target, port), ("127.0.0.1", 0), timeout=CONNECT_SECONDS
+            )
+        except paramiko.ChannelException as error:
+            if error.code == OPEN_FAILED_CONNECT_FAILED:
+                raise no_listener(self.name, target, port) from error
+            raise CloudtrainError(
+                f"{self.name} forwards no ports. Ask for `AllowTcpForwarding yes` in its sshd."
+            ) from error
+        except (OSError, EOFError, paramiko.SSHException) as error:
+            raise lost(self.name) from error
 
     def another(self) -> Host:
         return SshHost(self._dialer)

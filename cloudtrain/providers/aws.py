@@ -134,8 +134,11 @@ class AwsProvider(Provider):
             detail = f"{detail} {self._storage}"
         return MachineStatus(machine_state, "aws", self.label, detail)
 
-    @aws_errors.explained()
     def connect(self) -> Host:
+        return SshHost(Dialer(self.route(), state.home() / "known_hosts", self.console.ask_secret))
+
+    @aws_errors.explained()
+    def route(self) -> Route:
         notes, (phase, found) = self.machine.cloud, self._look()
         if not self.lets_us_in:
             raise UnreachableError(f"This computer has no key for {self.label}.")
@@ -145,7 +148,7 @@ class AwsProvider(Provider):
         # If our address can't be looked up, it may well be the one that was admitted.
         with contextlib.suppress(UnreachableError):
             firewall.admit(self.cloud, self.client_range(self.cloud))
-        route = Route(
+        return Route(
             found.get("PublicIpAddress", ""),
             int(notes["port"]),
             boot.USER,
@@ -154,7 +157,6 @@ class AwsProvider(Provider):
             host_key=notes["host_key"],
             uses_given_password=False,
         )
-        return SshHost(Dialer(route, state.home() / "known_hosts", self.console.ask_secret))
 
     # Its money
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from cloudtrain.agent.rental import Rental
     from cloudtrain.config import Config
     from cloudtrain.hosts.base import Host
+    from cloudtrain.hosts.ssh_config import Route
     from cloudtrain.transfer.bucket import Bucket
     from cloudtrain.wishes import Wishes
 
@@ -56,6 +57,10 @@ class Provider(ABC):
 
     @abstractmethod
     def connect(self) -> "Host": ...
+
+    def route(self) -> "Route | None":
+        """How SSH gets there now."""
+        return None
 
     def acquire(self, config: "Config", wishes: "Wishes", *, yes: bool, data_size: int) -> bool:
         """Make the machine exist and run. Returns whether that took any change."""

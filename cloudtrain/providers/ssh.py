@@ -11,7 +11,7 @@ from cloudtrain.hosts.address import parse_address
 from cloudtrain.hosts.base import Host
 from cloudtrain.hosts.dialer import Dialer
 from cloudtrain.hosts.ssh import SshHost
-from cloudtrain.hosts.ssh_config import find_route
+from cloudtrain.hosts.ssh_config import Route, find_route
 from cloudtrain.providers.base import Provider
 
 
@@ -28,6 +28,9 @@ class SshProvider(Provider):
 
     def connect(self) -> Host:
         return SshHost(self._dialer)
+
+    def route(self) -> Route:
+        return find_route(self.machine.settings["host"], self.machine.settings.get("identity_file"))
 
     def adopt(self, settings: dict[str, Any]) -> None:
         # A rented container often comes back from a restart on another port, with its disk.
@@ -53,7 +56,4 @@ class SshProvider(Provider):
 
     @cached_property
     def _dialer(self) -> Dialer:
-        route = find_route(
-            self.machine.settings["host"], self.machine.settings.get("identity_file")
-        )
-        return Dialer(route, state.home() / "known_hosts", self.console.ask_secret)
+        return Dialer(self.route(), state.home() / "known_hosts", self.console.ask_secret)

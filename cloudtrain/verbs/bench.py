@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import re
 import textwrap
 import time
@@ -112,7 +111,7 @@ def words(result: Bench) -> str:
     rows = [("DEVICE", "", "STEPS/S", "VS CPU", "1,000 STEPS")]
     for each in result.devices:
         speed, ratio = f"{each.steps_per_second:7,.1f}", f"{each.ratio_to_cpu:5,.1f}x"
-        cost = _small_money(each.cost_per_1000_steps, result.currency)
+        cost = money_text(each.cost_per_1000_steps, result.currency)
         rows.append((each.device, each.name[:42], speed, ratio, f"{cost:>11}"))
     notes = [f"A small convolutional net in {result.framework}, on {result.machine}."]
     if result.price_per_hour:
@@ -123,11 +122,3 @@ def words(result: Bench) -> str:
     if result.no_gpu:
         notes.append(f"No GPU was timed: {result.no_gpu}.")
     return "\n".join([table(rows), "", *(textwrap.fill(note, 80) for note in notes)])
-
-
-def _small_money(amount: float | None, currency: str | None) -> str:
-    """With two digits that count: a GPU's thousand steps cost a fraction of a cent."""
-    if not amount or amount >= 0.01:
-        return money_text(amount, currency)
-    sign = money_text(1, currency).removesuffix("1.00")
-    return f"{sign}{amount:.{1 - math.floor(math.log10(amount))}f}"

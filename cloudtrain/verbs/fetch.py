@@ -38,6 +38,7 @@ def from_backup(link: Link) -> Origin | None:
         return None
     harvest, run = snapshot.harvest, snapshot.run
     final = run is not None and run.state != "running" and run.id == link.machine.touched
+    final &= not link.machine.open_to_others
     return Origin(bucket, lambda scope: harvest.without(harvest.unwanted(scope)), run, final)
 
 

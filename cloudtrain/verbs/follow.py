@@ -13,10 +13,10 @@ from cloudtrain.logs import LogFiles, Part
 from cloudtrain.results import Log
 from cloudtrain.runs import Run
 from cloudtrain.state import State
-from cloudtrain.verbs.status import status
+from cloudtrain.verbs.status import RECONNECT_SECONDS, status
+from cloudtrain.verbs.ticker import Ticker
 from cloudtrain.waiting import attempts
 
-_RECONNECT_SECONDS = 600
 # A spot machine that has had its notice is gone by then.
 _NOTICE_SECONDS = 180
 
@@ -27,6 +27,7 @@ class Wish:
     follow: bool
     offset: int = 0
     tail: int | None = None
+    ticks: bool = False  # with the job's progress between the lines
 
 
 def attend(link: Link, run: Run, *, detach: bool) -> Run:
@@ -36,7 +37,7 @@ def attend(link: Link, run: Run, *, detach: bool) -> Run:
             _await_first_backup(link, run)
         link.console.say(reports.detached(link.provider.bill()))
         return run
-    run = _show(link, run.id, Wish(link.console.log, follow=True)).run
+    run = _show(link, run.id, Wish(link.console.log, follow=True, ticks=True)).run
     link.console.say(f"The job {reports.outcome(run)}.")
     if run.limit:
         link.console.say(
@@ -99,6 +100,7 @@ def _show(link: Link, run_id: str, wish: Wish) -> Log:
 def _stream(link: Link, run_id: str, wish: Wish) -> Log:
     follow, offset, tail, provider = wish.follow, wish.offset, wish.tail, link.provider
     outage, waits, interruptions = _Outage(link), False, None
+    ticker = Ticker(link)
     while True:
         try:
             if waits:
@@ -109,7 +111,7 @@ def _stream(link: Link, run_id: str, wish: Wish) -> Log:
             if provider.rents and (ended := _ended_meanwhile(link)):
                 link.console.say("\nThe machine has stopped; `fetch` brings the rest of the log.")
                 return Log(ended, offset)
-            if not (follow and outage.endure(_RECONNECT_SECONDS)):
+            if not (follow and outage.endure(RECONNECT_SECONDS)):
                 raise
             continue
         replaced, interruptions = interruptions not in (None, run.interruptions), run.interruptions
@@ -121,6 +123,8 @@ def _stream(link: Link, run_id: str, wish: Wish) -> Log:
         waits, offset, tail = follow, part.offset, None
         if part.more or (follow and run.state == "running"):
             outage.end()
+            if wish.ticks:
+                ticker.tick(part.data)
         elif not (follow and run.state == "interrupted" and outage.expects_successor()):
             link.state.saw(run)
             return Log(run, offset)

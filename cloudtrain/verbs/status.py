@@ -2,15 +2,20 @@
 
 import contextlib
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
+from cloudtrain import outlook
 from cloudtrain.console import duration_text
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.link import Link
-from cloudtrain.results import MachineStatus, Status
+from cloudtrain.results import MachineStatus, Progress, Spend, Status
 from cloudtrain.runs import Run
 from cloudtrain.verbs import limit
 from cloudtrain.verbs.fetch import from_backup
+
+RECONNECT_SECONDS = 600
+_WATCH_EVERY = 2
 
 
 def status(link: Link) -> Status:
@@ -26,7 +31,7 @@ def status(link: Link) -> Status:
     with contextlib.suppress(CloudtrainError):
         backup = from_backup(link)
         if backup and backup.run and (run is None or backup.run.id == run.id):
-            result.run = max(filter(None, [backup.run, run]), key=_progress)
+            result.run = max(filter(None, [backup.run, run]), key=_lateness)
         result.spend, result.warnings = limit.spend(link, reachable=False)
     if (
         result.run
@@ -44,6 +49,10 @@ def _from_the_machine(link: Link, machine: MachineStatus) -> Status:
     visited = link.machine.root is not None
     link.state.saw(current := link.agent.latest_run() if visited else None)
     result = Status(machine, current or link.state.last_run, *limit.spend(link, reachable=visited))
+    if current:
+        running = current.state == "running"
+        result.progress, warnings = outlook_of(link, result.spend, running=running)
+        result.warnings += warnings.values()
     if visited and link.provider.rents and (health := link.agent.backup_health()).problem:
         age = (
             f"is {duration_text(time.time() - health.good)} old"
@@ -54,6 +63,31 @@ def _from_the_machine(link: Link, machine: MachineStatus) -> Status:
     return result
 
 
-def _progress(run: Run) -> tuple[int, bool]:
+def outlook_of(
+    link: Link, spend: Spend | None, *, running: bool
+) -> tuple[Progress | None, dict[str, str]]:
+    if not ((progress := link.agent.progress()) and running):
+        return progress, {}
+    outlook.foresee(progress, spend)
+    return progress, outlook.warnings(progress, spend, on_gpu=link.machine.has_gpu)
+
+
+def watch(link: Link) -> Iterator[Status]:
+    """Every few seconds, until the job has ended or the machine has been silent for long."""
+    heard = time.monotonic()
+    while True:
+        yield (now := status(link))
+        state = now.run.state if now.run else None
+        if now.machine.state != "ready":
+            link.hang_up()
+        if now.machine.state != "unreachable":
+            heard = time.monotonic()
+        going_on = state == "running" or (state == "interrupted" and link.provider.will_resume())
+        if not going_on or time.monotonic() - heard > RECONNECT_SECONDS:
+            return
+        time.sleep(_WATCH_EVERY)
+
+
+def _lateness(run: Run) -> tuple[int, bool]:
     """Of two records of one run, the later is the greater."""
     return run.interruptions, run.state != "running"

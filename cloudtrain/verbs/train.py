@@ -1,6 +1,8 @@
 """Starting the job: afresh, from a checkpoint, or for the first time."""
 
+import contextlib
 import shlex
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +15,7 @@ from cloudtrain.errors import CloudtrainError, UsageError
 from cloudtrain.lineage import Lineage
 from cloudtrain.link import Link
 from cloudtrain.local_files import lineage_file, local_checkpoints, set_outputs_aside
+from cloudtrain.notes import Notes
 from cloudtrain.recipes import gpu
 from cloudtrain.runs import Run
 from cloudtrain.verbs import limit
@@ -85,7 +88,14 @@ def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequen
 
     resume_args = shlex.split(config.resume_args or "")
     job = Job(
-        run_id, planned.command, config.env, planned.secrets, resume, resume_args, planned.files
+        run_id,
+        planned.command,
+        config.env,
+        planned.secrets,
+        resume,
+        resume_args,
+        planned.files,
+        _notes(link, config),
     )
     if link.provider.spot:
         link.provider.provide_for_replacement(config, planned.secrets)
@@ -95,6 +105,21 @@ def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequen
     for note in [*planned.notes, *notes]:
         link.console.say(note)
     return run
+
+
+def _notes(link: Link, config: Config) -> Notes:
+    terms = link.machine.terms
+    notes = Notes(
+        link.provider.label, stack=config.stack, price_per_hour=terms.price, currency=terms.currency
+    )
+    command = ["git", "describe", "--always", "--abbrev=40", "--dirty", "--exclude=*"]
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        said = subprocess.check_output(
+            command, cwd=link.state.root, stderr=subprocess.DEVNULL, timeout=10
+        )
+        notes.commit, dirty, _ = said.decode().strip().partition("-dirty")
+        notes.edited = bool(dirty)
+    return notes
 
 
 def _start_lineage(link: Link, there: Situation, label: str) -> None:
