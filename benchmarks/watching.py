@@ -72,7 +72,5 @@ with project() as (client, host):
     time.sleep(SECONDS)
     for process, began in zip(processes, before, strict=True):
         name = next((w for w in process.cmdline() if w in ("guard", "supervise")), "watchdog")
-        share, memory = (cpu_seconds([process]) - began) / SECONDS, process.memory_full_info()
-        print(
-            f"{name}: {share:.2%} of a core, {memory.rss / 1e6:.0f} MB ({memory.pss / 1e6:.0f} its own)"
-        )
+        share, memory = (cpu_seconds([process]) - began) / SECONDS, process.memory_info()
+        print(f"{name}: {share:.2%} of a core, {memory.rss / 1e6:.0f} MB")

@@ -3,8 +3,8 @@
 import time
 
 from cloudtrain.console import duration_text, size_text
-from cloudtrain.money import money_text
 from cloudtrain.results import GpuUse, Progress, Spend
+from cloudtrain.spending.money import money_text
 
 _BARS = "▁▂▃▄▅▆▇█"
 _IDLE_SECONDS = 60

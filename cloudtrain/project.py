@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cloudtrain import costs, reports
+from cloudtrain import reports
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError, UnreachableError, UsageError, explained
 from cloudtrain.results import (
@@ -22,6 +22,7 @@ from cloudtrain.results import (
     Up,
 )
 from cloudtrain.runs import STOP_SECONDS, Run
+from cloudtrain.spending import costs
 from cloudtrain.state import Visit
 from cloudtrain.workspace import Workspace, find_root
 
@@ -99,8 +100,8 @@ class Project:
 
         `time` counts from now, and `budget` is the new total.
         """
+        from cloudtrain.spending.wishes import Wishes
         from cloudtrain.verbs.up import plan, up
-        from cloudtrain.wishes import Wishes
 
         config = self._space.config()
         with self._space.changing() as state, self._space.link(state, config, new=True) as link:

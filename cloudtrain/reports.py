@@ -4,10 +4,11 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from cloudtrain import costs, outlook
+from cloudtrain import outlook
 from cloudtrain.console import count_text, duration_text, size_text, wrapped
 from cloudtrain.results import CheckpointInfo, Evaluation, Export, Fetched, Listed, Status
 from cloudtrain.runs import Run
+from cloudtrain.spending import costs
 
 if TYPE_CHECKING:
     from cloudtrain.dataset import Dataset

@@ -14,8 +14,8 @@ import platformdirs
 from cloudtrain import encoding, runs
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.files import write_atomically
-from cloudtrain.limits import Terms
 from cloudtrain.runs import Run
+from cloudtrain.spending.limits import Terms
 
 VERSION = 1
 CONFIG_FILE = "cloudtrain.yaml"

@@ -4,8 +4,8 @@ import json
 import shlex
 from importlib.resources import files
 
-from cloudtrain.books import Books
 from cloudtrain.infra.cloud import Cloud
+from cloudtrain.spending.books import Books
 
 USER = "ubuntu"
 STOP_COMMAND = "sudo -n python3 -I /var/lib/cloudtrain/aws.py stop"

@@ -11,7 +11,10 @@ from cloudtrain.recipes.site import Site, Step, zipped
 from cloudtrain.transfer.manifest import hash_block
 
 _PYTHONS = ((3, 11), (3, 14))
-_PARTS = [("cloudtrain", "*.py agent/*.py agent/*.sh checkpoints/*.py metrics/*.py transfer/*.py")]
+_PARTS = [
+    ("cloudtrain", "*.py agent/*.py agent/*.sh checkpoints/*.py"),
+    ("cloudtrain", "metrics/*.py spending/*.py transfer/*.py"),
+]
 # A spot machine's replacement runs the recipes on itself.
 _RENTED_PARTS = [
     ("cloudtrain", "hosts/__init__.py hosts/base.py hosts/local.py"),

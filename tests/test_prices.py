@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from cloudtrain.infra import prices
-from cloudtrain.money import parse_money
+from cloudtrain.spending.money import parse_money
 from tests.on_aws import calls, on
 from tests.rig import Rig
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 
-from cloudtrain import books, checkpoints, encoding
+from cloudtrain import checkpoints, encoding
 from cloudtrain.agent import bequest, meter
 from cloudtrain.agent.gather import gather
 from cloudtrain.agent.health import BackupHealth
@@ -16,6 +16,7 @@ from cloudtrain.agent.rental import Rental
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.harvest import EVERYTHING, Harvest
 from cloudtrain.runs import Run
+from cloudtrain.spending import books
 from cloudtrain.transfer.bucket import Bucket, Snapshot
 from cloudtrain.transfer.engine import send
 from cloudtrain.transfer.manifest import Manifest

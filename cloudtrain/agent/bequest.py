@@ -4,12 +4,12 @@ import subprocess
 import tempfile
 from dataclasses import replace
 
-from cloudtrain import books
 from cloudtrain.agent import environment
 from cloudtrain.agent.boot import launcher
 from cloudtrain.agent.launch import Job
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.rental import Rental
+from cloudtrain.spending import books
 from cloudtrain.transfer.manifest import hash_block
 
 

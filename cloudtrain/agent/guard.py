@@ -7,14 +7,14 @@ import threading
 import time
 from collections.abc import Callable
 
-from cloudtrain import limits
 from cloudtrain.agent import activity, stop_command
 from cloudtrain.agent.journal import RunFolder
 from cloudtrain.agent.meter import Meter, backstop_file
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.rental import Rental
-from cloudtrain.limits import Outcome
 from cloudtrain.runs import STOP_SECONDS
+from cloudtrain.spending import limits
+from cloudtrain.spending.limits import Outcome
 
 MOST_FAILED_BOOTS = 3
 _ASK_EVERY = 5

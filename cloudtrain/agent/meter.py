@@ -8,12 +8,13 @@ from pathlib import Path
 
 import psutil
 
-from cloudtrain import encoding, limits
+from cloudtrain import encoding
 from cloudtrain.agent import processes
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.rental import Rental
 from cloudtrain.files import write_atomically
-from cloudtrain.limits import Account, Stint, Terms
+from cloudtrain.spending import limits
+from cloudtrain.spending.limits import Account, Stint, Terms
 
 _PRICE_EVERY = 900
 
@@ -118,7 +119,7 @@ class Meter:
             stint.price = (self._rental and self._rental.spot_price()) or stint.price
 
     def _bucket_terms(self, rental: Rental) -> Terms | None:
-        from cloudtrain.books import TERMS
+        from cloudtrain.spending.books import TERMS
 
         return rental.books.read(TERMS, Terms)
 

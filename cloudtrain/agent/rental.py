@@ -11,8 +11,8 @@ from cloudtrain import encoding
 from cloudtrain.agent.place import Place
 
 if TYPE_CHECKING:
-    from cloudtrain.books import Books
     from cloudtrain.infra.cloud import Cloud
+    from cloudtrain.spending.books import Books
 
 _VERSION = 1
 
@@ -41,7 +41,7 @@ class Rental:
 
     @cached_property
     def books(self) -> "Books":
-        from cloudtrain.books import Books
+        from cloudtrain.spending.books import Books
 
         # A stall in S3 must not use up a notice's two minutes.
         return Books(self.cloud.s3_briefly, self.name)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cloudtrain import books, outputs
+from cloudtrain import outputs
 from cloudtrain.agent import meter
 from cloudtrain.agent.journal import RunFolder
 from cloudtrain.agent.launch import Job, hand_over
@@ -11,6 +11,7 @@ from cloudtrain.agent.rental import Rental
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.logs import LogFiles
 from cloudtrain.runs import Run
+from cloudtrain.spending import books
 from cloudtrain.transfer.bucket import Bucket
 from cloudtrain.transfer.engine import send
 

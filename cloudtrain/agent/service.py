@@ -13,11 +13,11 @@ from cloudtrain.agent.place import Place
 from cloudtrain.agent.rental import Rental
 from cloudtrain.checkpoints import Checkpoint
 from cloudtrain.harvest import Harvest, Scope
-from cloudtrain.limits import Account, Terms
 from cloudtrain.lineage import Lineage
 from cloudtrain.logs import Part
 from cloudtrain.results import Progress
 from cloudtrain.runs import Run
+from cloudtrain.spending.limits import Account, Terms
 from cloudtrain.transfer.manifest import Contents, Manifest, Piece, contents, fingerprint
 
 _LOG_WAIT = 5

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: watchdog.sh PROJECT LIMITS STOP. Ends the bill if the agent's guard is dead or stuck.
 # PROJECT is the project's folder. LIMITS and STOP are commands: the first prints the line that
-# limits.py calls the backstop, and exits 3 once we are not needed.
+# spending/limits.py calls the backstop, and exits 3 once we are not needed.
 project=$1 limits=$2 stop=$3
 grace=300
 never=10000000000

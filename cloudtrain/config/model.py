@@ -23,9 +23,9 @@ from pydantic import (
 from cloudtrain.config.document import Document
 from cloudtrain.errors import UsageError
 from cloudtrain.hosts.address import parse_address
-from cloudtrain.money import parse_money
 from cloudtrain.recipes.stacks import Spec, Stack, Target, choose_stack, parse_stack
 from cloudtrain.spelling import nearest
+from cloudtrain.spending.money import parse_money
 
 PROVIDER_KEYS = {
     "local": (),

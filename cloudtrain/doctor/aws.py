@@ -13,7 +13,7 @@ from cloudtrain.doctor.running import asking_aws
 from cloudtrain.infra import failover, offers
 from cloudtrain.infra.cloud import TAG, Cloud, where
 from cloudtrain.infra.offers import Offer
-from cloudtrain.money import money_text
+from cloudtrain.spending.money import money_text
 
 
 def check(findings: Findings, config: Config, data_size: int, own: str | None) -> None:

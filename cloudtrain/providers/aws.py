@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cloudtrain import aws_errors, books, costs, state
+from cloudtrain import aws_errors, state
 from cloudtrain.agent.rental import Rental
 from cloudtrain.errors import CloudtrainError, UnreachableError
 from cloudtrain.hosts.base import Host
@@ -19,12 +19,13 @@ from cloudtrain.infra.cloud import Cloud
 from cloudtrain.infra.compute import OnDemand, Spot
 from cloudtrain.infra.failover import NoRoomError, describe
 from cloudtrain.infra.resources import firewall, group, role, secrets
-from cloudtrain.limits import Account, Stint, Terms
 from cloudtrain.providers.base import Provider
 from cloudtrain.results import MachineState, MachineStatus, Spend
+from cloudtrain.spending import books, costs
+from cloudtrain.spending.limits import Account, Stint, Terms
+from cloudtrain.spending.wishes import Wishes, require_budget
 from cloudtrain.transfer.bucket import Bucket
 from cloudtrain.waiting import attempts
-from cloudtrain.wishes import Wishes, require_budget
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2.type_defs import InstanceTypeDef

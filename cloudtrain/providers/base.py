@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError, UsageError
-from cloudtrain.limits import Terms
-from cloudtrain.money import parse_money
 from cloudtrain.results import MachineStatus, Spend
+from cloudtrain.spending.limits import Terms
+from cloudtrain.spending.money import parse_money
 from cloudtrain.state import MachineRecord, State
 
 if TYPE_CHECKING:
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from cloudtrain.config import Config
     from cloudtrain.hosts.base import Host
     from cloudtrain.hosts.ssh_config import Route
+    from cloudtrain.spending.wishes import Wishes
     from cloudtrain.transfer.bucket import Bucket
-    from cloudtrain.wishes import Wishes
 
 
 class Provider(ABC):

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from cloudtrain import costs
 from cloudtrain.config import Config
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra import access, boot, offers
@@ -16,9 +15,10 @@ from cloudtrain.infra.failover import Attempt, Failover, NoRoomError, describe
 from cloudtrain.infra.offers import Offer
 from cloudtrain.infra.prices import Price
 from cloudtrain.infra.resources import group, secrets
-from cloudtrain.limits import Account, Terms
-from cloudtrain.money import money_text
-from cloudtrain.wishes import Wishes
+from cloudtrain.spending import costs
+from cloudtrain.spending.limits import Account, Terms
+from cloudtrain.spending.money import money_text
+from cloudtrain.spending.wishes import Wishes
 
 if TYPE_CHECKING:
     from cloudtrain.providers.aws import AwsProvider

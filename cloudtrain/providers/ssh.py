@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from cloudtrain import costs, state
+from cloudtrain import state
 from cloudtrain.errors import UsageError
 from cloudtrain.hosts.address import parse_address
 from cloudtrain.hosts.base import Host
@@ -13,6 +13,7 @@ from cloudtrain.hosts.dialer import Dialer
 from cloudtrain.hosts.ssh import SshHost
 from cloudtrain.hosts.ssh_config import Route, find_route
 from cloudtrain.providers.base import Provider
+from cloudtrain.spending import costs
 
 
 class SshProvider(Provider):

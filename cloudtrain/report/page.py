@@ -8,7 +8,6 @@ from string import Template
 from cloudtrain import __version__
 from cloudtrain.checkpoints import Checkpoint
 from cloudtrain.console import count_text, duration_text
-from cloudtrain.money import money_text
 from cloudtrain.report import sections
 from cloudtrain.report.axes import value_text
 from cloudtrain.report.chart import ordered
@@ -17,6 +16,7 @@ from cloudtrain.report.figures import figures, mean_gpu_use
 from cloudtrain.report.history import Stage
 from cloudtrain.report.markup import Html, joined, tag
 from cloudtrain.report.sources import main_loss
+from cloudtrain.spending.money import money_text
 
 SIGNATURE = '<meta name="generator" content="cloudtrain'
 

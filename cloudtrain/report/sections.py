@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from cloudtrain.bars import BarThinner
 from cloudtrain.checkpoints import Checkpoint, newest
 from cloudtrain.console import count_text, duration_text, size_text
-from cloudtrain.money import money_text
 from cloudtrain.report.history import Stage
 from cloudtrain.report.markup import Html, joined, table, tag
+from cloudtrain.spending.money import money_text
 
 _MOST_ROWS = 200
 _MOST_VARIANTS = 10

@@ -12,9 +12,9 @@ from cloudtrain.config import Config
 from cloudtrain.errors import CloudtrainError, UsageError
 from cloudtrain.hosts.base import Result
 from cloudtrain.link import Link
-from cloudtrain.money import money_text
 from cloudtrain.recipes.probe import script_text
 from cloudtrain.reports import table
+from cloudtrain.spending.money import money_text
 from cloudtrain.verbs import limit
 from cloudtrain.verbs.train import bring_up_to_date
 

@@ -71,9 +71,10 @@ def _on_aws(recorded: list[State], regions: list[str]) -> "list[Found]":
 
 def _visit(found: "Found", root: Path) -> State:
     """Its record, made anew from its name and its bucket."""
-    from cloudtrain import aws_errors, books
+    from cloudtrain import aws_errors
     from cloudtrain.infra.cloud import Cloud
     from cloudtrain.infra.resources import group
+    from cloudtrain.spending import books
 
     cloud = Cloud(found.region, found.name)
     with aws_errors.explained():

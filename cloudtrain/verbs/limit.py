@@ -4,11 +4,12 @@ import contextlib
 import time
 from dataclasses import dataclass, replace
 
-from cloudtrain import costs, encoding
+from cloudtrain import encoding
 from cloudtrain.errors import CloudtrainError, UsageError
 from cloudtrain.link import Link
 from cloudtrain.results import Spend
-from cloudtrain.wishes import Wishes, require_budget
+from cloudtrain.spending import costs
+from cloudtrain.spending.wishes import Wishes, require_budget
 
 _VERSION = 1
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cloudtrain import state
+from cloudtrain.choosing.gpu_filter import GpuFilter
+from cloudtrain.choosing.offering import Offering, words
+from cloudtrain.choosing.owning import parse_owning
+from cloudtrain.choosing.quantities import parse_hours
 from cloudtrain.console import Console, names_text
 from cloudtrain.errors import CloudtrainError, UsageError
-from cloudtrain.gpu_filter import GpuFilter
 from cloudtrain.infra import catalog, prices
 from cloudtrain.infra.profile import Profile, region_names
-from cloudtrain.offering import Offering, words
-from cloudtrain.owning import parse_owning
-from cloudtrain.quantities import parse_hours
 from cloudtrain.spelling import nearest
 from cloudtrain.workspace import Workspace, find_root
 

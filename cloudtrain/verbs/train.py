@@ -18,11 +18,11 @@ from cloudtrain.local_files import lineage_file, local_checkpoints, set_outputs_
 from cloudtrain.notes import Notes
 from cloudtrain.recipes import gpu
 from cloudtrain.runs import Run
+from cloudtrain.spending.wishes import Wishes
 from cloudtrain.verbs import limit
 from cloudtrain.verbs.fetch import follow_lineage
 from cloudtrain.verbs.software import Setup, fingerprint, needs
 from cloudtrain.verbs.upload import upload_outputs, upload_project
-from cloudtrain.wishes import Wishes
 
 
 @dataclass

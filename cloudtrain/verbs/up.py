@@ -1,17 +1,17 @@
 """Getting the machine, and the software on it, to where the config says."""
 
-from cloudtrain import costs
 from cloudtrain.config import Config
 from cloudtrain.link import Link
 from cloudtrain.local_files import local_tree, project_files
 from cloudtrain.recipes import agent as agent_recipe
 from cloudtrain.recipes.data import download_size
 from cloudtrain.results import Up
+from cloudtrain.spending import costs
+from cloudtrain.spending.wishes import Wishes
 from cloudtrain.transfer.manifest import total_size
 from cloudtrain.verbs import limit
 from cloudtrain.verbs.software import Setup
 from cloudtrain.verbs.train import plan_job
-from cloudtrain.wishes import Wishes
 
 # However short the idle limit is, there is this long to start a job.
 _HOLD_SECONDS = 60

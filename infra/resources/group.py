@@ -12,7 +12,7 @@ from cloudtrain.aws_errors import code_of, message_of, tolerating
 from cloudtrain.infra.cloud import Cloud
 from cloudtrain.infra.failover import CAUSES, QUOTA, Attempt, NoRoomError
 from cloudtrain.infra.resources.patience import patiently
-from cloudtrain.limits import GRACE
+from cloudtrain.spending.limits import GRACE
 from cloudtrain.waiting import attempts
 
 if TYPE_CHECKING:

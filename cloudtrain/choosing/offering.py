@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from cloudtrain.money import money_text
-from cloudtrain.owning import Owning
+from cloudtrain.choosing.owning import Owning
+from cloudtrain.spending.money import money_text
 
 
 @dataclass

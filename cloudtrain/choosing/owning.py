@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, replace
 
+from cloudtrain.choosing.quantities import parse_number
 from cloudtrain.errors import UsageError
-from cloudtrain.money import money_text, parse_money
-from cloudtrain.quantities import parse_number
+from cloudtrain.spending.money import money_text, parse_money
 
 AROUND_THE_CLOCK = 365 * 24 / 12
 # Assumptions, which are shown with every result: a desktop with one large GPU, at home.

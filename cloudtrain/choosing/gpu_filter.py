@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable
 
+from cloudtrain.choosing.quantities import parse_gigabytes, parse_number
 from cloudtrain.errors import UsageError
 from cloudtrain.infra import catalog
 from cloudtrain.infra.catalog import Specification
-from cloudtrain.quantities import parse_gigabytes, parse_number
 from cloudtrain.spelling import nearest
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cloudtrain.errors import UsageError
-from cloudtrain.limits import Account, Terms
-from cloudtrain.money import money_text, parse_money
+from cloudtrain.spending.limits import Account, Terms
+from cloudtrain.spending.money import money_text, parse_money
 from cloudtrain.state import MachineRecord
 
 if TYPE_CHECKING:

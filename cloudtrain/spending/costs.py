@@ -4,11 +4,11 @@ import time
 from typing import TYPE_CHECKING
 
 from cloudtrain.console import duration_text, size_text
-from cloudtrain.money import money_text
 from cloudtrain.results import Down, Spend
+from cloudtrain.spending.money import money_text
 
 if TYPE_CHECKING:
-    from cloudtrain.limits import Terms
+    from cloudtrain.spending.limits import Terms
 
 
 def ending(outcome: str) -> str:

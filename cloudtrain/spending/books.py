@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from cloudtrain import aws_errors, encoding
-from cloudtrain.limits import VERSION, Account, Stint, Terms
+from cloudtrain.spending.limits import VERSION, Account, Stint, Terms
 from cloudtrain.transfer.bucket import list_keys
 
 if TYPE_CHECKING:

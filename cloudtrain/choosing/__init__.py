@@ -1,0 +1,1 @@
+"""Comparing GPU machines with each other, and with buying one."""
