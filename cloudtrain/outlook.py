@@ -7,6 +7,7 @@ from cloudtrain.results import GpuUse, Progress, Spend
 from cloudtrain.spending.money import money_text
 
 _BARS = "▁▂▃▄▅▆▇█"
+_ROOM = 64
 _IDLE_SECONDS = 60
 _LITTLE_ROOM = 10**9
 
@@ -59,10 +60,16 @@ def rows(progress: Progress, currency: str | None, *, running: bool) -> list[tup
     return [(head, text) for head, text in [*found, ("Saved", ", ".join(saved))] if text]
 
 
-def line(progress: Progress, currency: str | None) -> str:
-    """The same, to stand between lines of the log."""
-    parts = rows(progress, currency, running=True)
-    return " | ".join(f"{head if head == 'GPU' else head.lower()} {text}" for head, text in parts)
+def lines(progress: Progress, currency: str | None) -> list[str]:
+    """The same in fewer, to stand between those of the log."""
+    packed: list[str] = []
+    for head, text in rows(progress, currency, running=True):
+        part = f"{head if head == 'GPU' else head.lower()} {text}"
+        if packed and len(packed[-1]) + len(part) <= _ROOM:
+            packed[-1] += f" | {part}"
+        else:
+            packed.append(part)
+    return packed
 
 
 def _step(progress: Progress) -> str:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cloudtrain import outlook
@@ -47,7 +48,10 @@ def status(status: Status) -> str:
         rows.append(("Job", "none yet"))
     else:
         stale = " (as last seen)" if machine.state == "unreachable" else ""
-        rows += [("Job", outcome(run) + stale), ("", run.command)]
+        # The step has a line of its own, if the agent has seen one.
+        seen = status.progress and status.progress.step is not None
+        job = outcome(replace(run, step=run.saved_step) if seen else run)
+        rows += [("Job", job + stale), ("", run.command)]
         rows += [("", count_text(run.interruptions, "spot interruption"))] * bool(run.interruptions)
     if run and status.progress:
         currency = spend.currency if spend else None

@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 
 from cloudtrain.agent import environment, gpu_use
 from cloudtrain.agent.journal import RunFolder
-from cloudtrain.checkpoints import Checkpoint
+from cloudtrain.checkpoints import Checkpoint, newest
 from cloudtrain.metrics import Watcher
 from cloudtrain.notes import Notes
 from cloudtrain.results import GpuUse, Progress
@@ -39,7 +39,7 @@ class Observer:
         self._gpu_idle_since: float | None = None
         self._disk: deque[tuple[float, int]] = deque(maxlen=_DISK_SAMPLES)
         self._lock = threading.Lock()
-        self.newest: Checkpoint | None = None
+        self._saved: tuple[float, int] | None = None
 
     def start(self) -> None:
         with contextlib.suppress(OSError):
@@ -48,6 +48,12 @@ class Observer:
         # Apart, since nvidia-smi can hang beyond any signal.
         for loop in (self._watch_job, self._watch_gpus):
             threading.Thread(target=loop, daemon=True).start()
+
+    def saw(self, found: list[Checkpoint]) -> None:
+        with contextlib.suppress(OSError):
+            if latest := newest(found):
+                file = self._folder.place.output_dir / latest.files[0]
+                self._saved = file.stat().st_mtime, latest.size
 
     def look(self) -> None:
         with self._lock, contextlib.suppress(Exception):
@@ -59,12 +65,11 @@ class Observer:
             progress.gpu_idle_seconds = self._gpu_idle_since and now - self._gpu_idle_since
             progress.disk_free = shutil.disk_usage(place.work).free
             progress.disk_full_in = self._time_to_fill(now, progress.disk_free)
-            with contextlib.suppress(OSError):
-                if newest := self.newest:
-                    progress.checkpoint_size = newest.size
-                    progress.checkpoint_age = (
-                        now - (place.output_dir / newest.files[0]).stat().st_mtime
-                    )
+            if self._saved:
+                progress.checkpoint_age, progress.checkpoint_size = (
+                    now - self._saved[0],
+                    self._saved[1],
+                )
             self._folder.save_progress(progress)
 
     def _watch_job(self) -> None:

@@ -17,7 +17,7 @@ from cloudtrain.agent.place import Place
 from cloudtrain.agent.rental import Rental
 from cloudtrain.agent.safeguard import RestartWatch
 from cloudtrain.agent.scribe import Scribe
-from cloudtrain.checkpoints import Checkpoint, newest
+from cloudtrain.checkpoints import Checkpoint
 from cloudtrain.runs import STOP_SECONDS, RunState
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -66,7 +66,7 @@ class Supervisor:
             processes.end(self._job.id, we, _LEFTOVER_GRACE)
         self._scribe.close()
         self._check_restart(found := self._place.survey(writing=False))
-        self._observer.newest = newest(found)
+        self._observer.saw(found)
         self._observer.look()
         run = self._folder.finish(replace(self._run, state=self._verdict or state, exit_code=code))
         watcher.join()
@@ -111,7 +111,7 @@ class Supervisor:
                 found = self._place.survey(writing=True)
                 # However many files there are, looking takes little from the job.
                 pause = min(max(_LOOK_EVERY, 50 * (time.thread_time() - began)), 60)
-                self._observer.newest = newest(found)
+                self._observer.saw(found)
                 self._check_restart(found)
                 if self._backup:
                     self._backup.keep_up(self._run, found)

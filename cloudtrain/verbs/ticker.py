@@ -38,7 +38,7 @@ class Ticker:
             ]
             self._warned |= warnings.keys()
             if progress and progress.step is not None and now - self._shown >= self._every:
-                lines.insert(0, outlook.line(progress, spend.currency if spend else None))
+                lines[:0] = outlook.lines(progress, spend.currency if spend else None)
                 self._shown = now
             for text in lines:
                 link.console.say("\n" * self._in_a_line + f"[cloudtrain] {text}")
