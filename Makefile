@@ -9,7 +9,7 @@ demo: .venv/client
 
 test: .venv/dev
 	"$(BIN)/python" -m tests.tools
-	"$(BIN)/python" -m pytest -n 3 --dist worksteal
+	"$(BIN)/python" -m pytest -n 4 --dist worksteal
 
 test-slow: .venv/dev
 	"$(BIN)/python" -m pytest -m slow
