@@ -1,6 +1,6 @@
 """A cold install of a stack through `up`, against pip's for the same versions.
 
-`python -m benchmarks.install [ROUNDS]`. A stand-in for nvidia-smi makes `up` choose a T4's packages.
+`python -m benchmarks.install [ROUNDS]`. A sham nvidia-smi makes `up` choose a T4's packages.
 """
 
 import os

@@ -1,9 +1,9 @@
 """Nothing billable is left, whatever was killed, lost or late."""
 
-import itertools
 import os
 import shutil
 import signal
+from collections import Counter
 
 import pytest
 
@@ -13,12 +13,16 @@ from tests.rig import Rig
 
 
 def killed(client, rig, arguments, when):
-    """Run until `when` holds for a call that has changed something. Returns that call, if any."""
-    process, count, hit = client.start(*arguments), itertools.count(1), []
+    """Run until `when` holds for a call that has changed something. Returns that call, if any.
+
+    `when` gets how often that action has been called, and the call.
+    """
+    process, count, hit = client.start(*arguments), Counter(), []
 
     def after(call):
         counts = call.changes and not call.error and call.caller == "admin" and not hit
-        if counts and when(next(count), call):
+        count[call.action] += counts
+        if counts and when(count[call.action], call):
             hit.append(call)
             os.killpg(process.pid, signal.SIGKILL)
 
@@ -64,13 +68,15 @@ def test_one_more_down_cleans_up_after_a_kill(verb, spot, action, tmp_path, env)
 @pytest.mark.parametrize("spot", [False, True], ids=["on-demand", "spot"])
 @pytest.mark.parametrize("verb", ["up", "down"])
 def test_one_more_down_cleans_up_after_a_kill_at_every_call(verb, spot, tmp_path, env):
-    for number in itertools.count(1):
-        if not (
-            call := round_of(verb, spot, lambda n, _, k=number: n == k, tmp_path / "round", env)
-        ):
-            break
-        print(number, call.action)
-    assert number > 10
+    made = []
+    round_of(verb, spot, lambda _, call: made.append(call.action), tmp_path / "round", env)
+    assert len(made) > 10
+    # By name and repetition, since Pulumi makes calls side by side, in no fixed order.
+    for action, count in Counter(made).items():
+        for number in range(1, count + 1):
+            when = lambda n, call, wanted=(number, action): (n, call.action) == wanted  # noqa: E731
+            assert round_of(verb, spot, when, tmp_path / "round", env), (action, number)
+    print(len(made), "kills")
 
 
 def test_an_instance_that_listings_miss_is_neither_forgotten_nor_leaked(on_aws, rig):
