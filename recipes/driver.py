@@ -84,7 +84,8 @@ def _load(site: Site) -> None:
         f"{site.host.name} is not back from its reboot. Check it, then run `cloudtrain up` again."
     )
     for _ in attempts(_REBOOT_SECONDS, late):
-        with contextlib.suppress(UnreachableError), contextlib.closing(site.host.another()) as host:
+        # Early in a boot, sshd answers but refuses every login.
+        with contextlib.suppress(CloudtrainError), contextlib.closing(site.host.another()) as host:
             if host.run(_BOOT_ID).output != before:
                 return
 

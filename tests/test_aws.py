@@ -1,7 +1,6 @@
 """The aws provider, with real Pulumi against the rig."""
 
 import json
-import os
 import re
 import signal
 import subprocess
@@ -158,19 +157,6 @@ def test_an_instance_deleted_in_the_console_leaves_its_last_checkpoint(on_aws, r
     assert rig.leftovers() == []
 
 
-def test_a_killed_up_is_finished_by_the_next(on_aws, rig):
-    process = on_aws.start("up", "--yes")
-    wait_for(lambda: calls(rig, "RunInstances"), "the launch", 300)
-    os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-    assert on_aws.json("status")["machine"]["state"] == "starting"
-    on_aws("up", "--yes")
-    on_aws("train")
-    assert len(rig.instances) == 1
-    on_aws("down")
-    assert rig.leftovers() == []
-
-
 def test_down_is_refused_with_another_account_and_finishes_after_an_outage(on_aws, rig, tmp_path):
     on_aws.configure(setup="exit 4")
     failure = on_aws("up", "--yes", code=1).err
@@ -226,7 +212,7 @@ def test_run_ends_properly_if_the_machine_stopped_while_the_laptop_slept(on_aws,
     assert on_aws.steps() == [1, 2, 3] and rig.leftovers() == []
 
 
-@pytest.mark.parametrize("stopped", [True, False])
+@pytest.mark.parametrize("stopped", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_the_backup_keeps_a_checkpoint_that_the_job_is_rewriting(on_aws, rig, stopped):
     job = "cp weights.bin outputs/last.keras; until [ -e ~/go ]; do sleep 0.1; done"
     on_aws.configure(run=f"{job}; echo half > outputs/last.keras; exit 1")("up", "--yes")

@@ -79,6 +79,7 @@ def test_one_more_down_cleans_up_after_a_kill_at_every_call(verb, spot, tmp_path
     print(len(made), "kills")
 
 
+@pytest.mark.slow
 def test_an_instance_that_listings_miss_is_neither_forgotten_nor_leaked(on_aws, rig):
     rig.list_late(12)
     assert killed(on_aws, rig, ["up", "--yes"], lambda _, call: call.action == "RunInstances")
@@ -87,8 +88,7 @@ def test_an_instance_that_listings_miss_is_neither_forgotten_nor_leaked(on_aws, 
     assert rig.leftovers() == []
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("spot", [False, True])
+@pytest.mark.parametrize("spot", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_up_waits_for_a_late_listing_and_takes_over_from_a_killed_one(on_aws, rig, spot):
     rig.list_late(10)
     launch = ("RunInstances", "SetDesiredCapacity")

@@ -77,7 +77,8 @@ def test_a_quota_that_only_the_launch_reveals_is_named(on_aws, rig, spot, quota)
     assert rig.leftovers() == [] and on_aws.json("status")["machine"]["state"] == "none"
 
 
-@pytest.mark.parametrize("spot", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("spot", [True, False])
 def test_china_has_its_own_names_and_currency(client, tmp_path, cleanup, spot):
     rig = cleanup.enter_context(Rig(tmp_path / "china", region="cn-north-1"))
     client.env.update(rig.env)

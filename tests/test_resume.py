@@ -106,7 +106,7 @@ def test_a_backup_from_before_a_fresh_start_is_set_aside(on_aws, rig):
     on_aws("up", "--yes")
     on_aws("train")
     wait_for_backup(rig, lambda run: run.state == "succeeded")
-    rig.fail("PutObject", "AccessDenied")
+    rig.fail("PutObject", "AccessDenied", when=lambda call: call["Caller"] != "admin")
     on_aws("train", "--fresh", "--", "--steps", "1")
     rig.client("ec2").terminate_instances(InstanceIds=[instance(rig).id])
     on_aws("down")

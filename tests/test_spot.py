@@ -105,6 +105,7 @@ def test_an_attached_train_carries_on_and_a_failed_job_is_not_started_again(spot
     assert spot.steps() == [1, 2, 3, 4, 5, 6] and rig.leftovers() == []
 
 
+@pytest.mark.slow
 def test_a_budget_adds_up_across_machines_and_nothing_is_relaunched(spot, rig):
     rig.set_spot_price(3600)
     holding(spot)
@@ -148,7 +149,8 @@ def test_three_failed_boots_end_the_group(spot, rig, web):
     assert spot.steps() == [1, 2, 3] and "Can't get `data: d`" in spot("logs").out
 
 
-@pytest.mark.parametrize("verb", ["down", pytest.param("stop", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("verb", ["down", "stop"])
 def test_between_two_machines_a_job_can_still_be_ended(spot, rig, verb):
     holding(spot)
     wait_for_backup(rig, lambda run: run.saved_step == 3)

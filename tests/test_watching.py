@@ -207,7 +207,7 @@ def test_a_host_that_forbids_forwarding_is_named(client, new_host):
     wait_for_output(tunnel, "AllowTcpForwarding")
 
 
-@pytest.mark.parametrize("provider", ["jump", "aws"])
+@pytest.mark.parametrize("provider", ["jump", pytest.param("aws", marks=pytest.mark.slow)])
 def test_plain_ssh_connects_with_the_printed_block(request, tmp_path, provider):
     client = request.getfixturevalue("on_aws" if provider == "aws" else "on_ssh")
     if provider == "jump":

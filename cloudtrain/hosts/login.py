@@ -35,7 +35,7 @@ class Login:
         return self._working if isinstance(self._working, str) else self._given
 
     def enter(self, transport: paramiko.Transport) -> None:
-        password_refused = False
+        password_refused = any_refused = False
         for credential in [self._working] if self._working else self._candidates():
             try:
                 self._try(transport, credential)
@@ -44,6 +44,10 @@ class Login:
             except paramiko.AuthenticationException as refusal:
                 if "timeout" in str(refusal):
                     raise TimeoutError from refusal
+                # A host that is going down has refused nothing.
+                if not (transport.is_active() or any_refused):
+                    raise EOFError from refusal
+                any_refused = True
                 password_refused |= isinstance(credential, str)
             if transport.is_authenticated():
                 self._working = credential
