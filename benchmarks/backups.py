@@ -5,6 +5,7 @@ The simulated machine gets one core, so every moment that the agent works, the t
 
 import os
 import re
+import subprocess
 import sys
 import tempfile
 import time
@@ -14,13 +15,13 @@ import psutil
 import xxhash
 import zstandard
 
-from benchmarks import harness  # noqa: F401
+from benchmarks.harness import weigh_the_watchers
 from tests.client import Client
 from tests.on_aws import calls, instance, on, wait_for_backup
 from tests.rig import Rig
 
 SAVES, MEGABYTES, PIECE = 4, 200, 4 << 20
-SECONDS = int(sys.argv[1]) if sys.argv[1:] else 240
+SECONDS = int(sys.argv[1]) if sys.argv[1:] else 100
 TRAINER = f"""
 import json, os, time
 began = time.time()
@@ -48,7 +49,22 @@ def bare_work(s3, folder):
     return time.thread_time() - began
 
 
-print("| Machine | Trainer waited | Hashing and sending | Beyond that |\n|---|---|---|---|")
+def waited_in(log):
+    return float(re.search(r"waited (\S+)", log)[1])
+
+
+def alone():
+    """What the trainer waits anyway: for the disk, and for the host of a virtual machine."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "outputs").mkdir()
+        command = ["taskset", "-c", str(first), sys.executable, "-c", TRAINER]
+        return waited_in(subprocess.check_output(command, cwd=folder, text=True))
+
+
+first, *others = psutil.Process().cpu_affinity()
+anyway = alone()
+print(f"With no cloudtrain, the trainer waited {anyway:.1f} s")
+print("| Machine | Trainer waited | Hashing and sending | Beyond both |\n|---|---|---|---|")
 for spot in (False, True):
     with tempfile.TemporaryDirectory() as name, Rig(Path(name, "rig")) as rig:
         client = Client(Path(name, "project"), {**os.environ, **rig.env, "CLOUDTRAIN_HOME": name})
@@ -57,18 +73,22 @@ for spot in (False, True):
         # What is done once for a machine, such as storing the agent, is no part of a backup.
         client("run", "--yes", "--detach")
         wait_for_backup(rig, lambda run: run.state == "succeeded")
-        first, *others = psutil.Process().cpu_affinity()
         for process in psutil.Process(instance(rig).pid).children(True):
             process.cpu_affinity([first])
         for thread in psutil.Process().threads():
             os.sched_setaffinity(thread.id, others)
-        log = client.configure(run="python train.py")("train", timeout=3 * SECONDS).out
+        client.configure(run="python train.py")("train", "--detach")
+        time.sleep(SECONDS)
         wait_for_backup(rig, lambda run: run.state == "succeeded" and run.saved_step == SAVES)
         packs = [c.params["Key"] for c in calls(rig, "PutObject") if "packs/" in c.params["Key"]]
         assert len(packs) == len(set(packs))
-        waited = float(re.search(r"waited (\S+)", log)[1])
+        waited = waited_in(client("logs").out)
         (outputs,) = instance(rig).home.glob("cloudtrain/projects/*/work/outputs")
         floor = bare_work(rig.client("s3"), outputs)
         kind = "spot" if spot else "on-demand"
-        print(f"| {kind} | {waited:.1f} s | {floor:.1f} s | {(waited - floor) / SECONDS:.1%} |")
+        beyond = (waited - anyway - floor) / SECONDS
+        print(f"| {kind} | {waited:.1f} s | {floor:.1f} s | {beyond:.1%} |")
         os.sched_setaffinity(0, [first, *others])
+        client.configure(run="sleep 600")("train", "--resume", "--detach")
+        wait_for_backup(rig, lambda run: run.state == "running")
+        weigh_the_watchers(instance(rig), 20)

@@ -85,6 +85,20 @@ def weighed(client, host, *arguments):
     return f"{seconds:.1f} s | {own:.0f} MB | {max(peaks) / 1e6:.0f} MB"
 
 
+def weigh_the_watchers(sandbox, seconds=60):
+    """The CPU, with that of their ended children, and the memory of what stays beside a job."""
+    found = {}
+    for process in psutil.Process(sandbox.pid).children(True):
+        with contextlib.suppress(psutil.Error):
+            words = [Path(word).stem for word in process.cmdline()]
+            for name in {"supervise", "guard", "watchdog"}.intersection(words):
+                found.setdefault(name, (process, sum(process.cpu_times()[:4])))
+    time.sleep(seconds)
+    for name, (process, before) in found.items():
+        share = (sum(process.cpu_times()[:4]) - before) / seconds
+        print(f"{name}: {share:.2%} of a core, {process.memory_info().rss / 1e6:.0f} MB")
+
+
 def write_files(folder, count, size):
     """Text-like files of random lengths around `size`, a thousand to a folder."""
     chance = random.Random(count)

@@ -4,11 +4,8 @@ The job writes real event records, made by the TensorBoard package, and logs eac
 """
 
 import statistics
-import time
 
-import psutil
-
-from benchmarks.harness import CLOUDTRAIN, project, timed
+from benchmarks.harness import CLOUDTRAIN, project, timed, weigh_the_watchers
 from tests.rig.waiting import wait_for
 
 JOB = """
@@ -34,17 +31,6 @@ with open(f"outputs/events.out.tfevents.{int(time.time())}.bench", "wb") as file
             file.flush()
             time.sleep(0.01 if endless else 3600)
 """
-SECONDS = 60
-
-
-def agent_processes(host):
-    below = psutil.Process(host.sandbox.pid).children(True)
-    return [p for p in below if "/cloudtrain/agent/" in " ".join(p.cmdline()[:3])]
-
-
-def cpu_seconds(processes):
-    return sum(sum(process.cpu_times()[:4]) for process in processes)
-
 
 with project() as (client, host):
     client.write("job.py", JOB)
@@ -67,10 +53,4 @@ with project() as (client, host):
 
     client.configure(limits={"time": "1h", "idle": "1h"}).use(host, stop_command="true")
     run_to(10**6, "on")
-    processes = agent_processes(host)
-    before = [cpu_seconds([process]) for process in processes]
-    time.sleep(SECONDS)
-    for process, began in zip(processes, before, strict=True):
-        name = next((w for w in process.cmdline() if w in ("guard", "supervise")), "watchdog")
-        share, memory = (cpu_seconds([process]) - began) / SECONDS, process.memory_info()
-        print(f"{name}: {share:.2%} of a core, {memory.rss / 1e6:.0f} MB")
+    weigh_the_watchers(host.sandbox)

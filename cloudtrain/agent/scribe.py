@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Iterable
 
 from cloudtrain.logs import LogFiles
@@ -12,6 +13,7 @@ _FILE_SIZE = 64 << 20
 # Besides the first, which says how the run began.
 _FILES_KEPT = 3
 _DRAIN_SECONDS = 5
+_TRICKLE, _GATHER_SECONDS = 8 << 10, 0.05
 
 
 class Scribe:
@@ -19,6 +21,7 @@ class Scribe:
         self._log = log
         self._masker = Masker(secrets)
         self._lock = threading.Lock()
+        self._closing = threading.Event()
         self._start = max(log.starts(), default=0)
         self._output, self.input = os.pipe()
         self._reader = threading.Thread(target=self._copy, daemon=True)
@@ -29,12 +32,19 @@ class Scribe:
 
     def close(self) -> None:
         """Once the job's processes are gone, take down the last that they wrote."""
+        self._closing.set()
         os.close(self.input)
         self._reader.join(_DRAIN_SECONDS)
 
     def _copy(self) -> None:
+        burst = 0.0
         while data := os.read(self._output, 1 << 16):
             self._write(self._masker.feed(data))
+            if len(data) > _TRICKLE:
+                burst = time.monotonic()
+            elif time.monotonic() - burst > 1:
+                # Waking for every line would cost more than all else that the agent does.
+                self._closing.wait(_GATHER_SECONDS)
         self._write(self._masker.flush())
 
     def _write(self, data: bytes) -> None:

@@ -87,7 +87,7 @@ class Service:
             waited = time.monotonic() - began
             if part.data or run.state != "running" or waited > _LOG_WAIT:
                 return part, run
-            time.sleep(0.01 if waited < 0.5 else 0.1)
+            time.sleep(min(0.25, 0.01 + waited / 10))
 
     def progress(self) -> Progress | None:
         folder = RunFolder.latest(self._place)
