@@ -10,7 +10,7 @@ from cloudtrain import Project
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.verbs import bench
 from tests import real_detection
-from tests.real_tensorflow import tensorflow_python
+from tests.real_frameworks import tensorflow_python
 
 SCRIPT = Path(__file__).parent.parent / "recipes/scripts/bench_tensorflow.py"
 CPU_AS_GPU = """

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from cloudtrain.checkpoints import newest, point_to, scan, superseded, survey, verdicts
-from tests.real_tensorflow import tensorflow_python
+from tests.real_frameworks import tensorflow_python
 
 SAMPLES = Path(__file__).parent / "samples"
 TF1 = "tf1/model.ckpt-1200"

@@ -13,7 +13,7 @@ from cloudtrain.checkpoints.binary import Reader
 from cloudtrain.dataset import conversion, convert
 from cloudtrain.dataset.sample import write_sample_photos
 from cloudtrain.errors import CloudtrainError, UsageError
-from tests.real_tensorflow import tensorflow_python
+from tests.real_frameworks import tensorflow_python
 
 BOX = (10, 20, 40, 40)
 FRACTIONS = pytest.approx([0.1, 0.25, 0.4, 0.5], abs=1e-5)

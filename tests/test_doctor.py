@@ -15,7 +15,7 @@ from cloudtrain.recipes.probe import Facts
 from tests import tools
 from tests.client import snapshot
 from tests.on_aws import on
-from tests.real_tensorflow import tensorflow_python
+from tests.real_frameworks import tensorflow_python
 from tests.rig.sandbox import STANDINS
 
 POLICY = Path(__file__).parent.parent / "docs/iam-policy.json"

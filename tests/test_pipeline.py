@@ -7,7 +7,7 @@ import pytest
 
 from cloudtrain.detection import find_pipeline, is_tf1, prepare, textformat
 from cloudtrain.errors import UsageError
-from tests.real_tensorflow import tensorflow_python
+from tests.real_frameworks import tensorflow_python
 
 SAMPLES = Path(__file__).parent / "samples"
 COMMAND = "python train.py --pipeline_config_path training/pipeline.config"

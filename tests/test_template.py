@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from cloudtrain.checkpoints import newest, survey
-from tests.real_tensorflow import tensorflow_python
+from tests.real_frameworks import tensorflow_python
 
 TRAIN = Path(__file__).parent.parent / "templates/keras/train.py"
 

@@ -1,6 +1,6 @@
 """Writes the samples in this folder with the real libraries.
 
-Run it with the interpreter that `python -m tests.real_tensorflow` prints.
+Run it with the interpreter that `tests.real_frameworks.tensorflow_python()` gives.
 """
 
 import os

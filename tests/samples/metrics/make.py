@@ -18,7 +18,7 @@ from pathlib import Path
 from cloudtrain.dataset import convert
 from cloudtrain.dataset.sample import write_sample_photos
 from tests.real_detection import CURRENT, ROOT, TF1, detection_python
-from tests.real_tensorflow import tensorflow_python
+from tests.real_frameworks import tensorflow_python
 
 KERAS = """
 import sys, time, numpy as np, {package} as keras
