@@ -1,13 +1,15 @@
-"""Train a small convolutional net on handwritten digits.
+"""Train a small convolutional net on handwritten digits, on every GPU and machine.
 
-Stop it at any step and resume: on Keras 3, it ends with the same weights as an unbroken run.
+Stop it at any step and resume: it ends with the same weights as an unbroken run.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import signal
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -41,25 +43,59 @@ def build_model() -> keras.Model:
     model = keras.Sequential(
         [
             keras.Input((8, 8, 1)),
-            keras.layers.Conv2D(32, 3, padding="same", activation="relu"),
-            keras.layers.Conv2D(64, 3, strides=2, padding="same", activation="relu"),
+            keras.layers.Conv2D(32, 3, padding="same", activation="gelu"),
+            keras.layers.Conv2D(64, 3, strides=2, padding="same", activation="gelu"),
             keras.layers.Flatten(),
-            keras.layers.Dropout(0.3),
-            keras.layers.Dense(64, activation="relu"),
-            keras.layers.Dropout(0.3),
+            keras.layers.Dense(64, activation="gelu"),
             keras.layers.Dense(10, activation="softmax"),
         ]
     )
-    model.compile(keras.optimizers.Adam(3e-3), "sparse_categorical_crossentropy", metrics=["acc"])
+    model.compile(keras.optimizers.Adam(3e-3))
     return model
 
 
-def train_step(model: keras.Model, data: Data, step: int, batch_size: int) -> float:
-    """All randomness follows from `step`, so a checkpoint need not hold any of it."""
+def choose_strategy() -> tf.distribute.Strategy:
+    """A copy of the model on every GPU of every machine."""
+    cluster = tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec().as_dict()
+    if sum(map(len, cluster.values())) > 1:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    if len(devices) > 1:
+        return tf.distribute.MirroredStrategy(devices)
+    return tf.distribute.get_strategy()
+
+
+def learn(model: keras.Model, share: Data, batch_size: int, stop: tf.Tensor) -> tf.Tensor:
+    """One device's part of a step. Keras 3's own `fit` fails on several machines."""
+    images, labels = share
+    with tf.GradientTape() as tape:
+        losses = keras.losses.sparse_categorical_crossentropy(labels, model(images, training=True))
+        loss = tf.reduce_sum(losses) / batch_size
+        loss += tf.nn.scale_regularization_loss(sum(model.losses, tf.zeros(())))
+    weights = model.trainable_weights
+    model.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+    return tf.stack([loss, stop])
+
+
+@tf.function  # type: ignore[untyped-decorator]
+def learn_everywhere(strategy: tf.distribute.Strategy, *arguments: object) -> tf.Tensor:
+    return strategy.reduce("SUM", strategy.run(learn, arguments), axis=None)
+
+
+def train_step(
+    strategy: tf.distribute.Strategy,
+    model: keras.Model,
+    data: Data,
+    step: int,
+    size: int,
+    stop: bool,
+) -> tuple[float, bool]:
+    """Returns the loss, and whether any machine wants to stop."""
+    # All randomness follows from `step`, so a checkpoint need not hold any of it.
     images, labels = data
-    epoch, batch = divmod(step, max(len(images) // batch_size, 1))
+    epoch, batch = divmod(step, max(len(images) // size, 1))
     order = np.random.default_rng([SEED, 0, epoch]).permutation(len(images))
-    chosen = order[batch * batch_size : (batch + 1) * batch_size]
+    chosen = order[batch * size : (batch + 1) * size]
 
     # Keras does not save the random state of layers such as Dropout.
     seeds = np.random.default_rng([SEED, 1, step])
@@ -67,8 +103,22 @@ def train_step(model: keras.Model, data: Data, step: int, batch_size: int) -> fl
         if variable.name == "seed_generator_state":
             variable.assign(seeds.integers(2**30, size=2))
 
-    model.reset_metrics()
-    return float(model.train_on_batch(images[chosen], labels[chosen], return_dict=True)["loss"])
+    def share(device: tf.distribute.experimental.ValueContext) -> Data:
+        mine = chosen[device.replica_id_in_sync_group :: device.num_replicas_in_sync]
+        return tf.constant(images[mine]), tf.constant(labels[mine])
+
+    shares = strategy.experimental_distribute_values_from_function(share)
+    loss, stops = learn_everywhere(
+        strategy, model, shares, len(chosen), tf.constant(float(stop))
+    ).numpy()
+    return float(loss), bool(stops)
+
+
+def evaluate(model: keras.Model, data: Data, batch_size: int) -> float:
+    images, labels = data
+    starts = range(0, len(images), batch_size)
+    scores = np.concatenate([model(images[start : start + batch_size]) for start in starts])
+    return float(np.mean(scores.argmax(1) == labels))
 
 
 def save(model: keras.Model, path: Path) -> None:
@@ -79,8 +129,7 @@ def save(model: keras.Model, path: Path) -> None:
     draft.replace(path)
 
 
-def save_checkpoint(model: keras.Model, step: int) -> None:
-    folder = OUTPUTS / "checkpoints"
+def save_checkpoint(model: keras.Model, step: int, folder: Path) -> None:
     save(model, folder / f"step-{step}.keras")
     saved = {int(path.stem[5:]): path for path in folder.glob("step-*[0-9].keras")}
     for old in sorted(number for number in saved if number <= step)[:-CHECKPOINTS_KEPT]:
@@ -96,37 +145,35 @@ def positive(text: str) -> int:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=positive, default=1000, help="in all, over every resume")
-    parser.add_argument("--batch-size", type=positive, default=64)
+    parser.add_argument("--batch-size", type=positive, default=64, help="in all, over every GPU")
     parser.add_argument("--save-every", type=positive, default=200, metavar="STEPS")
     parser.add_argument("--log-every", type=positive, default=100, metavar="STEPS")
     return parser.parse_args()
 
 
-def main() -> int:
-    args = parse_arguments()
-    # The handler only takes note, so that a checkpoint is never saved in the middle of a step.
-    stop = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    keras.utils.set_random_seed(SEED)
-    # Sums in a fixed order, however many cores there are. Remove both lines to favour speed.
-    tf.config.experimental.enable_op_determinism()
-    tf.config.threading.set_intra_op_parallelism_threads(2)
-
+def train(strategy: tf.distribute.Strategy, args: argparse.Namespace, outputs: Path) -> int:
     training, held_out = load_data()
     checkpoint = os.environ.get("CLOUDTRAIN_CHECKPOINT")
-    model = keras.saving.load_model(checkpoint) if checkpoint else build_model()
+    with strategy.scope():
+        model = keras.saving.load_model(checkpoint) if checkpoint else build_model()
     step = int(model.optimizer.iterations.numpy())
     if checkpoint:
         print(f"Resuming from step {step}", flush=True)
-    print(f"Training to step {args.steps}", file=sys.stderr)  # for the expected end in `status`
+    if outputs == OUTPUTS:
+        print(f"Training to step {args.steps}", file=sys.stderr)  # for the expected end in `status`
 
-    with tf.summary.create_file_writer(str(OUTPUTS / "tensorboard")).as_default():
+    # The handler only takes note, so that a checkpoint is never saved in the middle of a step.
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    with tf.summary.create_file_writer(str(outputs / "tensorboard")).as_default():
         while step < args.steps:
-            loss = train_step(model, training, step, args.batch_size)
+            # The signal reaches each machine at another moment. They stop together once any has it.
+            loss, stopping = train_step(
+                strategy, model, training, step, args.batch_size, stop.is_set()
+            )
             step += 1
-            stopping = stop.is_set()
             if stopping or step % args.save_every == 0 or step == args.steps:
-                save_checkpoint(model, step)
+                save_checkpoint(model, step, outputs / "checkpoints")
             if step % args.log_every == 0:
                 tf.summary.scalar("loss", loss, step)
                 print(f"step {step} loss {loss:.4f}", flush=True)
@@ -134,15 +181,31 @@ def main() -> int:
                 print(f"Stopped and saved at step {step}")
                 return 128 + signal.SIGTERM
 
-        batches = tf.data.Dataset.from_tensor_slices(held_out).batch(args.batch_size)
-        accuracy = model.evaluate(batches, verbose=0, return_dict=True)["acc"]
+        accuracy = evaluate(model, held_out, args.batch_size)
         tf.summary.scalar("accuracy", accuracy, step)
 
-    save(model, OUTPUTS / "model.keras")
-    (OUTPUTS / "metrics.json").write_text(json.dumps({"step": step, "accuracy": accuracy}) + "\n")
+    save(model, outputs / "model.keras")
+    (outputs / "metrics.json").write_text(json.dumps({"step": step, "accuracy": accuracy}) + "\n")
     print(f"Held-out accuracy {accuracy:.1%} at step {step}")
-    print(f"The model is in {OUTPUTS / 'model.keras'}")
+    print(f"The model is in {outputs / 'model.keras'}")
     return 0
+
+
+def main() -> int:
+    args = parse_arguments()
+    keras.utils.set_random_seed(SEED)
+    # Sums in a fixed order, however many cores there are. Remove both lines to favour speed.
+    tf.config.experimental.enable_op_determinism()
+    tf.config.threading.set_intra_op_parallelism_threads(2)
+
+    strategy = choose_strategy()
+    if args.batch_size < (devices := strategy.num_replicas_in_sync):
+        sys.exit(f"--batch-size must be at least {devices}, one example for each device")
+    if not strategy.cluster_resolver or strategy.extended.should_checkpoint:
+        return train(strategy, args, OUTPUTS)
+    # A save can need every machine to take part. Only the first one's files and log are kept.
+    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(None):
+        return train(strategy, args, Path(scratch))
 
 
 if __name__ == "__main__":
