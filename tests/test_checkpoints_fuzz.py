@@ -12,9 +12,11 @@ import zipfile
 from contextlib import contextmanager
 
 import pytest
+import zstandard
 
-from cloudtrain.checkpoints import bundle, bundle_index, newest, survey
+from cloudtrain.checkpoints import bundle, bundle_index, newest, ocdbt, survey
 from tests.test_checkpoints import SAMPLES, only, place
+from tests.test_checkpoints_folders import holds_orbax_arrays, is_read_on_resume
 from tests.test_checkpoints_pytorch import put
 
 # Globs under the samples, each for the files of one checkpoint.
@@ -37,16 +39,27 @@ CHECKPOINTS = [
     "pytorch/trainer/checkpoint-2/*",
     "pytorch/adapter/checkpoint-2/*",
     "pytorch/only-model/checkpoint-2/*",
+    "distributed/trainer/checkpoint-2/*",
+    "distributed/sharded/*",
+    "distributed/by-rank/*",
+    "orbax/plain/**/*",
+    "orbax/zarr3/**/*",
+    "orbax/manager/1200/**/*",
+    "paddle/trained.*",
+    "paddle/nested.*",
 ]
 EXTREMES = [0, 1, 0x7F, 0xFF, 0xFFFF, 2**26, 2**31 - 1, 2**32 - 1, 2**40, 2**63 - 1, 2**64 - 1]
 ODD_JSON = [None, True, -1, 2**70, 1.5, "", "../x", "/x", "\0", "\ud800", "9" * 5000, [], [[]], {}]
 
 
 def lay_out(glob, outputs):
-    sources = sorted(SAMPLES.glob(glob))
-    folder = outputs / sources[0].parent.name
-    folder.mkdir(parents=True)
-    return [shutil.copyfile(source, folder / source.name) for source in sources]
+    sources = sorted(file for file in SAMPLES.glob(glob) if file.is_file())
+    above = sources[0].parent.parent
+    files = [outputs / source.relative_to(above) for source in sources]
+    for source, file in zip(sources, files, strict=True):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, file)
+    return files
 
 
 @pytest.mark.parametrize("glob", CHECKPOINTS)
@@ -56,8 +69,12 @@ def test_a_cut_is_never_usable(tmp_path, glob, every):
     for file in lay_out(glob, tmp_path):
         if file.suffix == ".meta":  # optional, and with no mark at its end
             continue
+        if not is_read_on_resume(file):
+            continue
         data = file.read_bytes()
         size = len(data.rstrip() if file.suffix == ".json" else data)
+        if holds_orbax_arrays(file):  # behind them lies a node of the writer's own tree
+            size = data.rindex(ocdbt.NODE_MAGIC) if ocdbt.NODE_MAGIC in data else size
         lengths = {*range(40), *range(size - 30, size), *rng.choices(range(size), k=30)}
         for length in reversed(range(size)):
             if every or length in lengths:
@@ -118,7 +135,7 @@ def damage(file, rng):
     data = file.read_bytes()
     if rng.random() < 0.5:
         file.write_bytes(mutate(data, rng))
-    elif data.startswith(b"PK"):
+    elif data.startswith(b"PK") and file.suffix != ".distcp":
         with zipfile.ZipFile(file) as archive:
             members = {
                 info.filename: archive.read(info) if info.CRC else b""
@@ -129,7 +146,13 @@ def damage(file, rng):
         with zipfile.ZipFile(file, "w") as archive:
             for name, member in members.items():
                 archive.writestr(name, member)
-    elif file.suffix == ".json":
+    elif data.startswith((ocdbt.MANIFEST_MAGIC, ocdbt.NODE_MAGIC)):
+        body = mutate(ocdbt.decompress(data[14:-4], file.name), rng)
+        body = body if data.startswith(ocdbt.MANIFEST_MAGIC) else zstandard.compress(body)
+        packed = data.startswith(ocdbt.NODE_MAGIC)
+        head = data[:4] + struct.pack("<Q2B", len(body) + 18, 0, packed)
+        file.write_bytes((head + body + bytes(4)).ljust(len(data), b"\0"))
+    elif file.suffix == ".json" or data.startswith(b'{"'):
         file.write_text(json.dumps(mutate_value(json.loads(data), rng)))
     elif file.suffix == ".safetensors":
         end = 8 + int.from_bytes(data[:8], "little")
@@ -159,6 +182,7 @@ class AnyChecksum:
 def fuzz(tmp_path, monkeypatch, seeds):
     for module in (bundle, bundle_index):  # else the index's CRCs would stop nearly every mutation
         monkeypatch.setattr(module, "masked", lambda crc: AnyChecksum())
+    monkeypatch.setattr(ocdbt, "checksum", lambda data: AnyChecksum())
     laid_out = [
         (tmp_path / str(n), lay_out(g, tmp_path / str(n))) for n, g in enumerate(CHECKPOINTS)
     ]

@@ -1,8 +1,9 @@
 """Zip archives, which Keras and PyTorch both write."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import SEEK_SET, BufferedReader
+from io import SEEK_SET, RawIOBase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,22 +24,29 @@ NAME_SIZE_AT, NAME_AT = 26, 30  # in the header before each member
 GREATEST_RATIO = 100
 
 
-class _Bounded(BufferedReader):
-    """zipfile reads its directory in one go, at whatever size the archive declares."""
+class _Bounded(RawIOBase):
+    """A stretch as a file. zipfile reads a directory in one go, at whatever size it declares."""
 
-    def read(self, size: int | None = -1, /) -> bytes:
-        if size and size > LARGEST_RECORD:
-            raise ValueError("too large a record")
-        return super().read(size)
+    def __init__(self, stretch: Reader) -> None:
+        self._stretch = stretch.at(0)
+
+    def seekable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1, /) -> bytes:
+        left = max(self._stretch.left, 0)
+        return self._stretch.take(left if size < 0 else min(size, left)) if left else b""
 
     def seek(self, offset: int, whence: int = SEEK_SET, /) -> int:
-        if whence == SEEK_SET and offset < 0:  # else an OSError, as if the disk had failed
-            raise ValueError("before the start")
-        return super().seek(offset, whence)
+        position = offset + (0, self._stretch.position, self._stretch.size)[whence]
+        if position < 0:  # zipfile tries places before the end, and expects a file's error
+            raise ValueError if whence == SEEK_SET else OSError(errno.EINVAL, "before the start")
+        self._stretch.position = position
+        return position
 
 
 class Archive:
-    """Reads the directory of the file at `path`, which `whole` is a cursor over."""
+    """Reads the directory of the archive that `whole` is a cursor over, in the file at `path`."""
 
     def __init__(self, path: Path, whole: Reader) -> None:
         import zipfile
@@ -63,7 +71,8 @@ class Archive:
     def verify(self) -> None:
         """Compare every member with its CRC."""
         stored = [info for info in self.members.values() if info.compress_type == STORED]
-        found = crc.crc32(self._path, [self._span(info) for info in stored])
+        spans = [crc.Span(self._whole.start + at, size) for at, size in map(self._span, stored)]
+        found = crc.crc32(self._path, spans)
         self._whole.expect(found == [info.CRC for info in stored])
         if packed := [info for info in self.members.values() if info.compress_type != STORED]:
             self._unpack(packed)
@@ -94,7 +103,7 @@ class Archive:
 
     @contextmanager
     def _opened(self, problem: str) -> Iterator[_Bounded]:
-        with _Bounded(self._path.open("rb", buffering=0)) as file:
+        with _Bounded(self._whole) as file:
             try:
                 yield file
             except OSError:

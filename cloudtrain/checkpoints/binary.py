@@ -15,7 +15,7 @@ class Reader:
 
     def __init__(self, file: BinaryIO, what: str, start: int = 0, size: int | None = None) -> None:
         self._file = file
-        self._start = start
+        self.start = start
         self.what = what
         self.size = file.seek(0, SEEK_END) - start if size is None else size
         self.position = 0
@@ -37,7 +37,7 @@ class Reader:
         size = self.size - offset if size is None else size
         if offset < 0 or size < 0 or offset + size > self.size:
             raise BrokenError(f"{self.what} is cut short")
-        return Reader(self._file, self.what, self._start + offset, size)
+        return Reader(self._file, self.what, self.start + offset, size)
 
     def part(self, size: int) -> "Reader":
         """Step over the next bytes without reading them, and return a cursor over them."""
@@ -47,7 +47,7 @@ class Reader:
 
     def take(self, size: int) -> bytes:
         self.expect(0 <= size <= LARGEST_RECORD)
-        self._file.seek(self._start + self.position)
+        self._file.seek(self.start + self.position)
         data = self._file.read(min(size, self.left))
         if len(data) < size:
             raise BrokenError(f"{self.what} is cut short")

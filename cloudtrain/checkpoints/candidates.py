@@ -6,7 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cloudtrain.checkpoints import formats, naming, trainer
+from cloudtrain.checkpoints import formats, naming, orbax, trainer
+from cloudtrain.checkpoints.distributed import Distributed
+from cloudtrain.checkpoints.folders import DistributedFolder
 from cloudtrain.checkpoints.interface import Check
 from cloudtrain.checkpoints.pattern import Pattern
 from cloudtrain.checkpoints.pytorch import PyTorch
@@ -31,7 +33,9 @@ def candidates(
         path = place[:-1]
         names, folders = tree.entries(place)
         matched = bool(path and pattern and pattern.matches(path, is_folder=True))
-        kind = _folder_kind(path, names, among_trainers) or (Unknown() if matched else None)
+        kind = _folder_kind(outputs, path, names, among_trainers) or (
+            Unknown() if matched else None
+        )
         if kind:
             files = sorted([*(place + name for name in names), *tree.files_under(folders)])
             matched = matched or bool(pattern and any(map(pattern.matches, files)))
@@ -45,14 +49,20 @@ def candidates(
             waiting += [(folder, among_trainers) for folder in folders]
 
 
-def _folder_kind(path: str, names: set[str], among_trainers: bool) -> Check | None:
+def _folder_kind(outputs: Path, path: str, names: set[str], among_trainers: bool) -> Check | None:
     """How to check a folder that is one checkpoint as a whole."""
+    if not path:
+        return None
+    if orbax.is_folder(names):
+        return orbax.Orbax()
     if trainer.FOLDER.fullmatch(path.rpartition("/")[2]):
         if among_trainers:
             return trainer.Trainer()
         if any(map(trainer.WEIGHTS.fullmatch, names)):  # from `save_pretrained`, or Accelerate
             return Unknown()
-    return trainer.Trainer() if path and trainer.is_renamed(names) else None
+    if trainer.is_renamed(names):
+        return trainer.Trainer()
+    return DistributedFolder() if Distributed().find(outputs / path, names) else None
 
 
 def _in_folder(

@@ -1,19 +1,18 @@
 """The formats whose checkpoints are a file, or a few files side by side."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cloudtrain.checkpoints import naming
 from cloudtrain.checkpoints.bundle import Bundle
-from cloudtrain.checkpoints.interface import Format, NotACheckpointError, UnverifiedError
+from cloudtrain.checkpoints.distributed import Distributed
+from cloudtrain.checkpoints.interface import Format
 from cloudtrain.checkpoints.keras_h5 import KerasH5
 from cloudtrain.checkpoints.keras_shards import KerasShards
 from cloudtrain.checkpoints.keras_zip import KerasZip
+from cloudtrain.checkpoints.paddle import Paddle
 from cloudtrain.checkpoints.pytorch import PyTorch
 from cloudtrain.checkpoints.safetensors import Safetensors
 from cloudtrain.checkpoints.shards import Shards
-from cloudtrain.checkpoints.verdicts import Verdict
 
 # Where two formats claim a file, the earlier one gets it.
 FORMATS: tuple[Format, ...] = (
@@ -25,6 +24,8 @@ FORMATS: tuple[Format, ...] = (
     Shards("pytorch-shards", ".bin"),
     Safetensors(),
     PyTorch(),
+    Distributed(),
+    Paddle(),
 )
 
 
@@ -34,22 +35,3 @@ def claim(folder: Path, names: set[str]) -> Iterator[tuple[Format, str, Sequence
         for name, files in kind.find(folder, names).items():
             names.difference_update(files)
             yield kind, name, files
-
-
-def verify_parts(files: Sequence[Path]) -> Verdict:
-    """Check what is in a known format among the files of a checkpoint that is a folder."""
-    folders = defaultdict(set)
-    for file in files:
-        if not naming.is_temporary(file.name):
-            folders[file.parent].add(file.name)
-    steps, verified = [], True
-    for folder, names in folders.items():
-        for kind, name, own in sorted(claim(folder, names), key=lambda part: part[1]):
-            try:
-                steps.append(kind.verify(folder / name, [folder / file for file in own]))
-            except UnverifiedError as error:
-                steps.append(error.step)
-                verified = False
-            except NotACheckpointError:
-                continue
-    return Verdict(step=max(filter(None, steps), default=None), verified=verified)

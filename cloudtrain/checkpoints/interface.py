@@ -20,6 +20,12 @@ class UnverifiedError(Exception):
         self.step = step
 
 
+def require(names: Collection[str], *needed: str) -> None:
+    for name in needed:
+        if name not in names:
+            raise BrokenError(f"{name} is missing")
+
+
 class Check(ABC):
     name: str
 

@@ -34,13 +34,13 @@ def weight_map(path: Path) -> dict[str, set[str]]:
     shards: dict[str, set[str]] = {}
     for weight, place in places.items():
         for name in place if isinstance(place, list) else [place]:
-            if not _is_file_name(name):
+            if not is_file_name(name):
                 raise BrokenError(f"{path.name} lists a shard that is no file beside it")
             shards.setdefault(name, set()).add(weight)
     return shards
 
 
-def _is_file_name(name: object) -> bool:
+def is_file_name(name: object) -> bool:
     return (
         isinstance(name, str)
         and 0 < len(name) < 256

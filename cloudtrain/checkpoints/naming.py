@@ -25,8 +25,12 @@ NOT_A_COUNTER = re.compile(
     r"v|version|fold|seed|run|trial|rank|lr|bs|batch|size|loss|acc|accuracy|vgg|[a-z]+net"
 )
 
-TEMPORARY_FILE = re.compile(r"^\.|(?<![a-z])(?:tmp|partial|incomplete)(?![a-z])|[._]temp(?:\.|$)")
-TEMPORARY_FOLDER = re.compile(r".+\.(?:tmp|temp|partial)|tmp-checkpoint-\d+|workertemp_\d+")
+TEMPORARY_FILE = re.compile(
+    r"^\.(?!$)|(?<![a-z])(?:tmp|partial|incomplete)(?![a-z])|[._]temp(?:\.|$)"
+)
+TEMPORARY_FOLDER = re.compile(
+    r".+\.(?:tmp|temp|partial|orbax-checkpoint-tmp(?:-\d+)?)|tmp-checkpoint-\d+|workertemp_\d+"
+)
 # TensorFlow writes shards as PREFIX_temp/part-00000-of-00002 before it merges them.
 UNMERGED_SHARD = re.compile(r"_temp(?:_[0-9a-f]+)?/part-\d+(?:-of-\d+)?$")
 

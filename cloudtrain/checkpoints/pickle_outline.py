@@ -35,22 +35,24 @@ class Outline:
     value: Any = None
     references: list[Any] = field(default_factory=list)
     """The persistent ids: what the pickle expects to find outside itself."""
+    under_objects: list[tuple[Any, Any]] = field(default_factory=list)
+    """The items of all dictionaries whose key is an object."""
 
 
-def read(pickle: Reader) -> Outline:
+def read(pickle: Reader, most_opcodes: int = MOST_OPCODES) -> Outline:
     """Read one pickle, and leave the cursor behind it."""
     try:
-        return _follow(pickle)
+        return _follow(pickle, most_opcodes)
     except (LookupError, ValueError) as error:
         raise BrokenError(f"{pickle.what} is damaged") from error
 
 
-def _follow(pickle: Reader) -> Outline:
+def _follow(pickle: Reader, most_opcodes: int) -> Outline:
     outline = Outline()
     stack: list[Any] = []
     below: list[list[Any]] = []  # the stacks under each mark
     memo: dict[int, Any] = {}
-    for opcode, argument in _opcodes(pickle):
+    for opcode, argument in _opcodes(pickle, most_opcodes):
         name = opcode.name
         if name in ("BINPUT", "LONG_BINPUT", "MEMOIZE"):
             memo[int.from_bytes(argument, "little") if argument else len(memo)] = stack[-1]
@@ -75,6 +77,9 @@ def _follow(pickle: Reader) -> Outline:
                 taken, stack, count = stack, below.pop(), count - 2
             for _ in range(count):
                 taken.insert(0, stack.pop())
+            if name in ("SETITEM", "SETITEMS"):
+                items = zip(taken[1::2], taken[2::2], strict=False)
+                outline.under_objects += (item for item in items if isinstance(item[0], dict))
             if opcode.stack_after:
                 stack += [_result(name, argument, taken)] * len(opcode.stack_after)
     return outline
@@ -100,10 +105,10 @@ def _result(name: str, argument: bytes, taken: list[Any]) -> Any:
     return None
 
 
-def _opcodes(pickle: Reader) -> Iterator[tuple[pickletools.OpcodeInfo, bytes]]:
+def _opcodes(pickle: Reader, most: int) -> Iterator[tuple[pickletools.OpcodeInfo, bytes]]:
     """As `pickletools.genops`, but a long argument, such as an array, is stepped over."""
     start, window, at = pickle.position, b"", 0
-    for _ in range(MOST_OPCODES):
+    for _ in range(most):
         if at + 2 * LONGEST_VALUE > len(window) and start + len(window) < pickle.size:
             start, at = start + at, 0
             window = pickle.at(start).take(min(WINDOW, pickle.size - start))

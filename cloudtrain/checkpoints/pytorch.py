@@ -12,7 +12,6 @@ ANYONES_SUFFIX = ".bin"
 STARTS = (archive.SIGNATURE, b"\x80\x02" + torch_file.LEGACY_MAGIC)
 # What an archive begins with, under its one folder: `torch.save`, a failed one, and TorchScript.
 FIRST_MEMBERS = (b"data.pkl", b"version", b".data/", b"byteorder", b"data/", b"code/")
-STEP_HOLDERS = ("meta", "state", "trainer_state", "train_state")
 
 
 class PyTorch(Format):
@@ -31,7 +30,7 @@ class PyTorch(Format):
         if outline and not _holds_weights(outline) and not _is_named_so(path):
             raise NotACheckpointError
         saved = outline.value if outline and isinstance(outline.value, dict) else {}
-        step = steps.find(saved, *map(saved.get, STEP_HOLDERS))
+        step = steps.find(saved, *map(saved.get, steps.HOLDERS))
         if not has_checksums:
             raise UnverifiedError(step)
         return step

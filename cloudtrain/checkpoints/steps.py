@@ -13,6 +13,14 @@ KEYS = (
     "iter",
     "num_updates",
 )
+# The dictionaries in which scripts keep them.
+HOLDERS = ("meta", "state", "trainer_state", "train_state", "trainer", "app")
+
+
+def find_flattened(values: Mapping[str, object]) -> int | None:
+    """Among values whose nested keys are joined with dots."""
+    held = ({key: values.get(f"{holder}.{key}") for key in KEYS} for holder in HOLDERS)
+    return find(values, *held)
 
 
 def find(*places: object) -> int | None:

@@ -41,12 +41,16 @@ def is_legacy(head: bytes) -> bool:
 
 def read(path: Path) -> Contents:
     with path.open("rb") as file:
-        whole = Reader(file, path.name)
-        if not whole.size:
-            raise BrokenError(f"{path.name} is empty")
-        if is_legacy(whole.at(0).take(min(whole.size, 32))):
-            return Contents(_legacy(whole), has_checksums=False)
-        return _zipped(Archive(path, whole), path.name)
+        return read_stretch(path, Reader(file, path.name))
+
+
+def read_stretch(path: Path, whole: Reader) -> Contents:
+    """One save, which `whole` is a cursor over, in the file at `path`."""
+    if not whole.size:
+        raise BrokenError(f"{path.name} is empty")
+    if is_legacy(whole.at(0).take(min(whole.size, 32))):
+        return Contents(_legacy(whole), has_checksums=False)
+    return _zipped(Archive(path, whole), path.name)
 
 
 def _zipped(archive: Archive, what: str) -> Contents:

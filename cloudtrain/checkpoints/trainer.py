@@ -6,10 +6,9 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from cloudtrain.checkpoints import formats, json_file, steps, torch_file
+from cloudtrain.checkpoints import folders, json_file, steps, torch_file
 from cloudtrain.checkpoints.binary import Reader
-from cloudtrain.checkpoints.interface import BrokenError, Check, UnverifiedError
-from cloudtrain.checkpoints.pickle_outline import Outline
+from cloudtrain.checkpoints.interface import BrokenError, Check, UnverifiedError, require
 
 FOLDER = re.compile(r"checkpoint-\d+")
 STATE, ARGUMENTS, RANDOM = "trainer_state.json", "training_args.bin", "rng_state.pth"
@@ -27,11 +26,11 @@ BY_RANK = re.compile(r"global_step\d+/.*|pytorch_model_fsdp.*|rank\d+-of-\d+-.*|
 LARGE_JSON = 1 << 20
 
 
-def wrote(folders: Iterable[Path], *, beyond_doubt: bool) -> bool:
+def wrote(siblings: Iterable[Path], *, beyond_doubt: bool) -> bool:
     """Whether any of these is the Trainer's. Other scripts use its folder names too."""
     return any(
         all(os.path.isfile(folder / name) for name in sign)
-        for folder in folders
+        for folder in siblings
         if FOLDER.fullmatch(folder.name)
         for sign in (SIGNS[:1] if beyond_doubt else SIGNS)
     )
@@ -47,11 +46,13 @@ class Trainer(Check):
 
     def verify(self, path: Path, files: Sequence[Path]) -> int | None:
         names = {file.relative_to(path).as_posix(): file for file in files}
-        _require(names, STATE)  # written last
+        require(names, STATE)  # written last
         step = steps.find(_whole_json(names[STATE]))
         by_rank = any(map(BY_RANK.fullmatch, names))
+        arguments = _arguments(names)
+        _require_each_process(names, arguments)
         if not by_rank:
-            _require_all(names)
+            _require_all(names, arguments)
 
         verified = not by_rank
         others = []
@@ -67,33 +68,39 @@ class Trainer(Check):
                 verified &= torch_file.read(file).has_checksums
             else:
                 others.append(file)
-        verified &= formats.verify_parts(others).verified
+        verified &= folders.verify_parts(others).verified
         if not verified:
             raise UnverifiedError(step)
         return step
 
 
-def _require(names: Collection[str], *needed: str) -> None:
-    for name in needed:
-        if name not in names:
-            raise BrokenError(f"{name} is missing")
-
-
-def _require_all(names: dict[str, Path]) -> None:
+def _require_all(names: dict[str, Path], arguments: dict[str, Any]) -> None:
     # PEFT puts each adapter but the default one in a folder of its own.
     weights = [name for name, file in names.items() if WEIGHTS.fullmatch(file.name)]
     if not weights:
         raise BrokenError("the model's weights are missing")
     for folder, found, _ in (name.partition("adapter_model.") for name in weights):
         if found:
-            _require(names, f"{folder}adapter_config.json")
-    _require(names, ARGUMENTS)
-    match torch_file.read(names[ARGUMENTS]).outline:
-        case Outline(value={"save_only_model": True}):
-            return
-    _require(names, OPTIMIZER, SCHEDULER)
-    if not any(name.startswith("rng_state_") for name in names):  # one for each process
-        _require(names, RANDOM)
+            require(names, f"{folder}adapter_config.json")
+    require(names, ARGUMENTS)
+    if arguments.get("save_only_model") is not True:
+        require(names, OPTIMIZER, SCHEDULER)
+        if not any(name.startswith("rng_state_") for name in names):  # one for each process
+            require(names, RANDOM)
+
+
+def _require_each_process(names: Collection[str], arguments: dict[str, Any]) -> None:
+    match arguments:
+        case {"save_only_model": True}:
+            pass
+        case {"distributed_state": {"num_processes": int(processes)}} if processes > 1:
+            for rank in range(processes):
+                require(names, f"rng_state_{rank}.pth")
+
+
+def _arguments(names: dict[str, Path]) -> dict[str, Any]:
+    outline = torch_file.read(names[ARGUMENTS]).outline if ARGUMENTS in names else None
+    return outline.value if outline and isinstance(outline.value, dict) else {}
 
 
 def _whole_json(path: Path) -> dict[str, Any]:

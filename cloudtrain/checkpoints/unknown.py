@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cloudtrain.checkpoints import formats
+from cloudtrain.checkpoints import folders
 from cloudtrain.checkpoints.interface import (
     BrokenError,
     Check,
@@ -20,4 +20,4 @@ class Unknown(Check):
         if path in files:
             raise UnverifiedError
         # A broken part condemns a folder, but whole parts don't show that none is missing.
-        raise UnverifiedError(formats.verify_parts(files).step)
+        raise UnverifiedError(folders.verify_parts(files).step)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cloudtrain.files import write_atomically
 
 # Raise it whenever a check would judge the same bytes differently.
-VERSION = 3
+VERSION = 4
 
 
 class Verdict(NamedTuple):
