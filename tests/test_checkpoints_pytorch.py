@@ -306,3 +306,12 @@ def test_point_to_removes_the_hollow_folder_that_the_trainer_would_take(tmp_path
         (tmp_path / name).mkdir(parents=True)
     point_to(tmp_path, only(tmp_path))
     assert sorted(os.listdir(tmp_path)) == ["checkpoint-2", "runs"]
+
+
+def test_lightnings_epochs_are_one_series_in_each_version(tmp_path):
+    first, second = "epoch=0-step=3.ckpt", "epoch=1-step=6.ckpt"
+    for version, name in [(9, first), (10, first), (10, second), (10, "last.ckpt")]:
+        put(f"lightning/{name}", tmp_path, f"version_{version}/checkpoints/{name}")
+    found = survey(tmp_path)
+    assert newest(found).path == f"version_10/checkpoints/{second}"
+    assert paths(superseded(found)) == [f"version_10/checkpoints/{first}"]

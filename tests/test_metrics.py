@@ -241,3 +241,30 @@ def test_the_last_logged_step_is_near_the_end(job):
     assert last_logged_step(job.log) is None
     assert last_logged_step(job.print("step 5 loss 1\nINFO:tensorflow:Step 9 per\n").log) == 9
     assert last_logged_step(job.print("x" * 70_000).log) is None
+
+
+def test_lightnings_bar_counts_batches_until_its_table_tells_the_steps(job):
+    bar = job.replay("lightning", events=False).poll()
+    assert (bar.step, bar.loss, bar.source) == (24, 0.114, "log")
+    assert bar.seconds_per_step > 0
+    table = job.replay("lightning", log=False).poll()
+    assert (table.step, table.loss, table.source) == (11, pytest.approx(0.11397446), "table")
+    assert len(table.losses) == 6
+
+
+def test_a_table_in_pieces_and_then_with_another_column(job):
+    assert job.write([b"epoch,step,val_loss\r\n0,4,2.5\r\n0,9,1"], "metrics.csv").poll().loss == 2.5
+    assert job.write([b".5\r\n0,x,\xff\r\n"], "metrics.csv").poll().losses == [2.5, 1.5]
+    (job.outputs / "metrics.csv").write_text("step,train_loss,val_loss\n4,,2.5\n9,,1.5\n12,nan,\n")
+    assert (job.poll().step, job.poll().loss_is_nan) == (12, True)
+
+
+def test_a_long_table_is_sampled_up_to_its_last_row(job):
+    rows = (b"%d,%f\n" % (step, 1 - step / 1e6) for step in range(300_001))
+    reading = job.write([b"step,loss\n", *rows], "metrics.csv").poll()
+    assert (reading.step, reading.losses[0], reading.loss) == (300_000, 1, 0.7)
+
+
+def test_a_table_without_steps_or_losses_says_nothing(job):
+    job.write([b"model,loss\nsmall,0.5\n"], "metrics.csv")
+    assert job.write([b"step,accuracy\n1,0.5\n"], "a/metrics.csv").poll() == Reading()

@@ -19,6 +19,8 @@ LABELLED = [
     re.compile(rf"(?<![a-z])(?:{labels})[-_.= ]?(\d+)")
     for labels in ("step|iter|iteration", "epoch|ep", "ckpt|checkpoint|chkpt|cp")
 ]
+# Lightning's step goes on across epochs.
+EPOCH_OF_STEP = re.compile(r"(?<=epoch=)\d+(?=-step=$)")
 # A number with no label: `generator-100` and `model7`, but not `resnet50` or `3d`.
 BARE = re.compile(r"(?<![a-z\d])(?:([a-z]+)[-_.= ]|model|weights|e)?(\d+)(?![a-z\d])")
 NOT_A_COUNTER = re.compile(
@@ -68,7 +70,7 @@ def parse(path: str) -> Name:
     count, series = None, text
     if span := _count_span(text):
         count = int(text[slice(*span)])
-        series = text[: span[0]] + re.sub(r"\d+", "#", text[span[0] :])
+        series = EPOCH_OF_STEP.sub("#", text[: span[0]]) + re.sub(r"\d+", "#", text[span[0] :])
 
     words = set(re.findall(r"[a-z]+", text))
     own_words = set(re.findall(r"[a-z]+", text.rpartition("/")[2]))

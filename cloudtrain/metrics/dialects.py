@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 _COUNT = r"(\d{1,15})"
 _NUMBER = r"([-+]?(?>\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|(?i:nan|inf))(?![a-zA-Z]))"
+_TQDM = rf"\d+%\|[^|]*\| *{_COUNT}/{_COUNT} \[[^,\]]*(?:, *(\d+\.\d+)(it/s|s/it))?"
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6}
 
 
@@ -17,6 +18,7 @@ class Progress:
     step: int | None = None
     total: int | None = None
     seconds_per_step: float | None = None
+    counts_batches: bool = False  # of which a step may take several
 
 
 class Plain:
@@ -113,9 +115,7 @@ class Keras:
 class Trainer:
     """Hugging Face's. Its bar is like any other of tqdm's, until a loss is printed under it."""
 
-    _BAR = re.compile(
-        rf"\d+%\|[^|]*\| *{_COUNT}/{_COUNT} \[[^,\]]*(?:, *(\d+\.\d+)(it/s|s/it))?[^\]]*\]"
-    )
+    _BAR = re.compile(rf"{_TQDM}[^\]]*\]")
     _VALUE = re.compile(rf"'(\w+)': '?{_NUMBER}")
 
     def __init__(self) -> None:
@@ -148,5 +148,25 @@ class Trainer:
     def _follow(self, bar: re.Match[str], progress: Progress) -> None:
         # An evaluation may have as many batches as the training has steps.
         progress.step, progress.total = max(int(bar[1]), progress.step or 0), int(bar[2])
-        if rate := float(bar[3] or 0):
-            progress.seconds_per_step = rate if bar[4] == "s/it" else 1 / rate
+        _note_pace(bar[3], bar[4], progress)
+
+
+class Lightning:
+    """Its tqdm bar counts the batches of an epoch, and the epochs from 0."""
+
+    _BAR = re.compile(rf"Epoch {_COUNT}: +{_TQDM}(, v_num=[^\]]*)\]")
+    _VALUE = re.compile(rf", ([\w/]+)={_NUMBER}")
+
+    def read(self, line: str, progress: Progress) -> bool:
+        if bar := self._BAR.match(line):
+            progress.step = int(bar[1]) * int(bar[3]) + int(bar[2])
+            progress.counts_batches = True
+            _note_pace(bar[4], bar[5], progress)
+            for name, value in self._VALUE.findall(bar[6]):
+                progress.record(name, progress.step, float(value))
+        return bool(bar)
+
+
+def _note_pace(shown: str | None, unit: str | None, progress: Progress) -> None:
+    if rate := float(shown or 0):
+        progress.seconds_per_step = rate if unit == "s/it" else 1 / rate

@@ -1,4 +1,4 @@
-"""Finding event files among whatever else a job writes."""
+"""Finding event files and tables of losses among whatever else a job writes."""
 
 import contextlib
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cloudtrain import outputs
 from cloudtrain.metrics.budget import Budget
+from cloudtrain.metrics.table_tail import TABLE
 
 _DEEPEST = 12
 _GLANCE_FOLDERS, _GLANCE_ENTRIES = 40, 100
@@ -19,6 +20,10 @@ _REST = 500
 
 def is_event_file(entry: os.DirEntry[str]) -> bool:
     return ".tfevents." in entry.name and entry.is_file()
+
+
+def _may_hold_losses(entry: os.DirEntry[str]) -> bool:
+    return is_event_file(entry) or (entry.name == TABLE and entry.is_file())
 
 
 def walk(folder: str | Path, depth: int = 0) -> Iterator[os.DirEntry[str]]:
@@ -49,7 +54,7 @@ class Finder:
             return
         budget = Budget(cpu_seconds)
         while entries := list(islice(self._search, 100)):
-            yield from (entry.path for entry in entries if is_event_file(entry))
+            yield from (entry.path for entry in entries if _may_hold_losses(entry))
             if not budget.left:
                 self._cost += budget.used
                 return
@@ -63,7 +68,7 @@ class Finder:
                 return
             with contextlib.suppress(OSError), os.scandir(folders.popleft()) as entries:
                 for entry in islice(entries, _GLANCE_ENTRIES):
-                    if is_event_file(entry):
+                    if _may_hold_losses(entry):
                         yield entry.path
                     elif _may_enter(entry):
                         folders.append(entry.path)

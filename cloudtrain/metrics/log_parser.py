@@ -2,9 +2,10 @@
 
 import re
 
-from cloudtrain.metrics.dialects import Detection, Keras, Plain, Progress, Trainer
+from cloudtrain.metrics.dialects import Detection, Keras, Lightning, Plain, Progress, Trainer
 
 _LINE = re.compile(rb"([^\r\n\x08]*)(\r*\n|[\r\x08]+)")
+_FIRST_NODE, _ANY_NODE = b"[node 0] ", re.compile(rb"\[node \d+\] ")
 _STYLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _LONGEST = 4000
 
@@ -14,6 +15,7 @@ class LogParser:
         self._progress = progress
         self._plain, self._detection = Plain(), Detection()
         self._keras, self._trainer = Keras(), Trainer()
+        self._lightning = Lightning()
         self._rest = b""
 
     def feed(self, data: bytes) -> None:
@@ -29,11 +31,14 @@ class LogParser:
         self._rest = b"? "  # no dialect's line starts so, and the next one's start is missing
 
     def _read(self, raw: bytes, *, final: bool) -> bool:
+        if _ANY_NODE.match(raw := raw.removeprefix(_FIRST_NODE)):
+            return False  # the first node speaks for all
         line, progress = raw.decode(errors="replace"), self._progress
         line = (_STYLE.sub("", line) if "\x1b" in line else line).strip()
         return bool(line) and (
             self._keras.read(line, progress, final=final)
             or self._trainer.read(line, progress)
+            or self._lightning.read(line, progress)
             or self._detection.read(line, progress)
             or self._plain.read(line, progress)
         )

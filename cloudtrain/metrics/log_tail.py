@@ -44,6 +44,10 @@ class LogTail:
         self._trace, self._pace = Trace(), Pace()
         self._offset = self._stride = self._count = 0
 
+    @property
+    def counts_batches(self) -> bool:
+        return self._progress.counts_batches
+
     def reading(self) -> Reading:
         progress = self._progress
         return replace(

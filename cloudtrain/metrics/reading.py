@@ -12,7 +12,7 @@ class Reading:
     losses: list[float] = field(default_factory=list)  # a few, spread over the whole run
     seconds_per_step: float | None = None  # lately
     total_steps: int | None = None
-    source: str | None = None  # "events" or "log"
+    source: str | None = None  # "events", "table" or "log"
     unit: ClassVar[str] = "step"
 
 

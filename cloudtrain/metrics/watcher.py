@@ -11,6 +11,7 @@ from cloudtrain.metrics.event_tail import EventTail
 from cloudtrain.metrics.finding import Finder
 from cloudtrain.metrics.log_tail import LogTail
 from cloudtrain.metrics.reading import Reading
+from cloudtrain.metrics.table_tail import TABLE, TableTail
 
 _MOST_FILES = 64
 _CLOCK_SLACK = 2  # some file systems round times down
@@ -21,7 +22,7 @@ class Watcher:
         self._since = since
         self._finder = Finder(output_dir)
         self._log = LogTail(log)
-        self._files: dict[str, EventTail] = {}
+        self._files: dict[str, EventTail | TableTail] = {}
 
     def poll(self, cpu_seconds: float) -> Reading:
         """Read what is new. Whatever the job has written, this must not disturb its supervisor."""
@@ -49,9 +50,12 @@ class Watcher:
         newest = sorted(recent, key=written.__getitem__, reverse=True)[:_MOST_FILES]
         known = {path: file for path, file in self._files.items() if path in newest}
         self._files = {
-            **{path: EventTail(path, self._since) for path in newest if path not in known},
+            **{path: self._follow(path) for path in newest if path not in known},
             **known,
         }
+
+    def _follow(self, path: str) -> EventTail | TableTail:
+        return TableTail(path) if Path(path).name == TABLE else EventTail(path, self._since)
 
     def _choose(self) -> Reading:
         logged = self._log.reading()
@@ -62,6 +66,8 @@ class Watcher:
         events = best.reading()
         if events.unit == "epoch":
             return events if logged.step is None else _checked(logged)
+        if self._log.counts_batches:
+            return events
         if self._log.rank and not self._log.rank.held_out and logged.step is not None:
             # Writers hold events back for minutes, and some scripts file them under the epoch.
             behind = (events.step or 0) < logged.step

@@ -2,9 +2,10 @@
 
 python -m tests.samples.metrics.make keras3 | keras2 | template | detection2 | detection1
 python -m tests.samples.metrics.make trainer PYTHON    (with torch, transformers, tensorboard)
+python -m tests.samples.metrics.make lightning PYTHON  (with torch and lightning, no tensorboard)
 
-Last run with TensorFlow 2.22.1 and 1.15.5, Keras 3.16.0, tf-keras 2.22.0, torch 2.13.0 and
-transformers 5.27.1.
+Last run with TensorFlow 2.22.1 and 1.15.5, Keras 3.16.0, tf-keras 2.22.0, torch 2.13.0,
+transformers 5.27.1 and lightning 2.6.6.
 """
 
 import os
@@ -49,6 +50,26 @@ data = [{"input_ids": [1, 2], "labels": [1, 2]}] * 32
 model = transformers.GPT2LMHeadModel(config)
 transformers.Trainer(model, arguments, train_dataset=data, eval_dataset=data).train()
 """
+LIGHTNING = """
+import lightning, torch
+lightning.seed_everything(0)
+class Line(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(1, 1)
+    def training_step(self, batch):
+        self.log("train_loss", loss := self.layer(batch).square().mean(), prog_bar=True)
+        return loss
+    def validation_step(self, batch):
+        self.log("val_loss", self.layer(batch).square().mean() + 5, prog_bar=True)
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.01)
+data = torch.utils.data.DataLoader(torch.ones(8, 1))
+lightning.Trainer(
+    default_root_dir="outputs", max_epochs=3, log_every_n_steps=2, accumulate_grad_batches=2,
+    callbacks=[lightning.pytorch.callbacks.TQDMProgressBar()], enable_model_summary=False,
+).fit(Line(), data, data)
+"""
 # Without the records that hold the graph, which are megabytes.
 LARGEST_RECORD = 50_000
 
@@ -67,6 +88,9 @@ def sample(name, *command, prepare=lambda folder: None):
         log = done.stdout.replace(os.fsencode(scratch), b"/project")
         environment = re.escape(bytes(Path(command[0]).parent.parent))
         (target / "log").write_bytes(re.sub(environment, b"/environment", log))
+        for table in Path(scratch).glob("outputs/**/metrics.csv"):
+            (target / table.parent.relative_to(scratch)).mkdir(parents=True)
+            shutil.copyfile(table, target / table.relative_to(scratch))
         for number, file in enumerate(sorted(Path(scratch).glob("outputs/**/*.tfevents.*"))):
             # The names hold this computer's.
             folder = re.sub(r"runs/.*", "runs/first", str(file.parent.relative_to(scratch)))
@@ -107,6 +131,7 @@ MAKERS = {
     "detection2": lambda: detection("detection2", CURRENT),
     "detection1": lambda: detection("detection1", TF1),
     "trainer": lambda python: sample("trainer", python, "-c", TRAINER),
+    "lightning": lambda python: sample("lightning", python, "-c", LIGHTNING),
 }
 
 if __name__ == "__main__":
