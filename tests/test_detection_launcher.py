@@ -14,6 +14,7 @@ from PIL import Image
 from cloudtrain.checkpoints import newest, survey
 from cloudtrain.dataset import convert
 from cloudtrain.dataset.sample import write_sample_photos
+from tests.ranks import SPLIT_CPU, tf_configs
 from tests.real_detection import CURRENT, K80, ROOT, TF1, build, detection_python
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
@@ -51,10 +52,11 @@ class Project:
         assert old in text
         (self.folder / file).write_text(text.replace(old, new))
 
-    def start(self, *arguments, **variables):
+    def start(self, *arguments, devices=1, **variables):
         environment = {k: v for k, v in os.environ.items() if not k.startswith("CLOUDTRAIN_")}
+        runner = [SPLIT_CPU, str(devices)] if devices > 1 else ["-m"]
         return subprocess.Popen(
-            [self.python, "-m", "cloudtrain_detection", *map(str, arguments)],
+            [self.python, *runner, "cloudtrain_detection", *map(str, arguments)],
             cwd=self.folder,
             env=environment | {"NO_GCE_CHECK": "true"} | variables,
             stdout=subprocess.PIPE,
@@ -224,6 +226,81 @@ def test_moving_averages_train_resume_and_evaluate(project):
     project.run("train", *CONFIG, "--num_train_steps", 5, "--checkpoint_every_n", 2)
     assert [checkpoint.step for checkpoint in survey(project.outputs)] == [5, 4, 2]
     project.run("evaluate", *CONFIG, "--checkpoint", "outputs/ckpt-5", "--result", "r.json")
+
+
+@pytest.fixture
+def start_workers(cleanup):
+    """Starts `train` on two machines that share no folder."""
+
+    def start(projects, *arguments, **variables):
+        processes = [
+            project.start("train", *CONFIG, *arguments, TF_CONFIG=config, **variables)
+            for project, config in zip(projects, tf_configs(2), strict=True)
+        ]
+        for process in processes:
+            cleanup.callback(process.kill)
+        return processes
+
+    return start
+
+
+@pytest.mark.parametrize("version", [CURRENT, K80])
+def test_a_run_moves_from_two_machines_to_two_devices_and_learns(
+    version, tmp_path, data, start_workers
+):
+    first, second = both = [Project(tmp_path / name, version, data) for name in "ab"]
+    chief, other = start_workers(both)
+    assert any(LOGGED_STEP.match(line) for line in chief.stdout)
+    other.terminate()
+    logs = [finish(process, 143) for process in (chief, other)]
+    step = first.saved().step
+    assert all(f"Stopped and saved at step {step}\n" in log for log in logs)
+    assert not LOSS.search(logs[1]) and not second.saved()
+
+    for process in start_workers(both):
+        assert f"different steps, [0, {step}]" in finish(process, 1)
+
+    verified = str(first.outputs / first.saved().path)
+    for process in start_workers(
+        both, "--num_train_steps", step + 5, CLOUDTRAIN_CHECKPOINT=verified
+    ):
+        assert f"Resuming from step {step}\n" in finish(process, 0)
+
+    log = first.run("train", *CONFIG, devices=2)
+    assert f"Resuming from step {step + 5}\n" in log and "on 2 CPUs" in log
+    first.run("evaluate", *CONFIG, "--checkpoint", f"outputs/{LAST[version]}", "--result", "r.json")
+    assert json.loads((first.folder / "r.json").read_text())["metrics"]["mAP@0.5"] >= 0.8
+
+
+def test_two_devices_fine_tune_with_moving_averages(project):
+    project.run("train", *CONFIG, "--num_train_steps", 1, "--model_dir", "pretrained")
+    project.edit("# fine_tune", "fine_tune")
+    project.edit("checkpoint/ckpt-0", "ckpt-1")
+    project.edit("use_moving_average: false", "use_moving_average: true")
+    assert "Fine-tuning from" in project.run("train", *CONFIG, "--num_train_steps", 2, devices=2)
+    assert project.saved().step == 2
+
+
+def test_a_batch_that_the_devices_cannot_share_is_refused(project):
+    log = project.run("train", *CONFIG, devices=3, code=1)
+    assert "`batch_size` of 8 can't be shared evenly among 3 CPUs" in log and "such as 6" in log
+
+
+@pytest.mark.parametrize(
+    ("version", "config", "flags", "message"),
+    [
+        (TF1, tf_configs(2)[0], [], "TensorFlow 1 trains on one machine"),
+        (CURRENT, "{}", ["--num_workers", 2], "--num_workers is 2, but this job runs on 1"),
+        (CURRENT, '{"cluster": {"ps": ["127.0.0.1:1"]}}', [], "only a `chief` and `worker`s"),
+        (CURRENT, "{", [], "Can't read TF_CONFIG"),
+    ],
+    ids=["tf1", "num_workers", "ps", "json"],
+)
+def test_machines_that_cannot_train_together_are_refused(
+    version, config, flags, message, tmp_path, data
+):
+    project = Project(tmp_path, version, data)
+    assert message in project.run("train", *CONFIG, *flags, code=1, TF_CONFIG=config)
 
 
 def test_a_missing_checkpoint_never_means_step_0(project):

@@ -45,7 +45,7 @@ def _add_training_flags(train: argparse.ArgumentParser) -> None:
     train.add_argument("--num_train_steps", type=positive, metavar="N", help="over every resume")
     train.add_argument("--checkpoint_every_n", type=positive, default=1000, metavar="STEPS")
     train.add_argument("--checkpoint_every_secs", type=positive, default=600, metavar="SECONDS")
-    train.add_argument("--num_workers", type=positive, default=1, metavar="N")
+    train.add_argument("--num_workers", type=positive, help=argparse.SUPPRESS)
     train.add_argument("--checkpoint_dir", help=argparse.SUPPRESS)
     _add_switch(train, "record_summaries", default=True)
     _add_switch(train, "use_tpu", default=False)

@@ -14,6 +14,7 @@ ROUTINE = re.compile(
     r"|Skipping full serialization|non-serializable|Importing a function|model_fn.*includes params"
     r"|Forced number of epochs|Expected number of evaluation epochs"
     r"|Value in checkpoint could not be found|Detecting that an object or model"
+    r"|^Collective |^batch_all_reduce"
 )
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 from object_detection import export_tflite_ssd_graph_lib, exporter, model_hparams, model_lib
 
-from . import checkpoints, pipeline, stopping
+from . import checkpoints, devices, pipeline, stopping
 from .errors import UserError
 from .tflite_model import MAX_DETECTIONS, input_shape
 
@@ -35,8 +35,7 @@ class StopOnSignal(tf.train.SessionRunHook):  # type: ignore[misc]
 
 def train(config: Any, args: argparse.Namespace, resume: Path | None) -> int:
     """Returns the step that was saved last. The Estimator finds `resume` by itself."""
-    if args.num_workers > 1:
-        raise UserError("TensorFlow 1 trains on one machine. Leave out --num_workers.")
+    print(f"Building the model on {devices.describe_tf1()}, which can take a few minutes")
     if not config.eval_input_reader:  # the API wants one even to train
         config.eval_input_reader.add().CopyFrom(config.train_input_reader)
     if resume:

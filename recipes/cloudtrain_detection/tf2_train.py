@@ -20,7 +20,7 @@ from object_detection import inputs, model_lib_v2
 from object_detection.builders import model_builder, optimizer_builder
 from object_detection.utils import config_util, variables_helper
 
-from . import checkpoints, stopping
+from . import checkpoints, devices, stopping
 from .errors import UserError, cause
 
 LOG_EVERY = 100
@@ -29,24 +29,31 @@ log = logging.getLogger("tensorflow")
 
 def train(config: Any, args: argparse.Namespace, resume: Path | None) -> int:
     """Returns the step that was saved last."""
-    tf.config.set_soft_device_placement(True)
-    strategy = _strategy(args.num_workers)
+    strategy = devices.strategy(args.num_workers, config.train_config.batch_size)
+    print(f"Building the model on {devices.describe(strategy)}, which can take a few minutes")
     with tempfile.TemporaryDirectory() as scratch:
         # Every worker must take part in a save, but only the chief's is kept.
         chief = args.num_workers == 1 or strategy.extended.should_checkpoint
         folder = args.model_dir if chief else Path(scratch)
+        if args.num_workers > 1:
+            _refuse_different_starts(strategy, checkpoints.step(resume) if resume else 0)
         with strategy.scope():
             trainer = Trainer(config, strategy, args.record_summaries)
         with tf.summary.create_file_writer(str(folder / "train")).as_default():
             return _loop(trainer, args, resume, folder)
 
 
-def _strategy(workers: int) -> Any:
-    if workers > 1:
-        return tf.distribute.MultiWorkerMirroredStrategy()
-    if len(tf.config.list_physical_devices("GPU")) > 1:
-        return tf.distribute.MirroredStrategy()
-    return tf.distribute.get_strategy()  # builds the graph sooner
+def _refuse_different_starts(strategy: Any, step: int) -> None:
+    """Or each machine would keep weights of its own."""
+    mine = strategy.experimental_distribute_values_from_function(
+        lambda _: tf.constant([step], tf.float64)
+    )
+    steps = sorted({int(each) for each in strategy.gather(mine, axis=0).numpy()})
+    if len(steps) > 1:
+        raise UserError(
+            f"The machines would start from different steps, {steps}. "
+            "Give each the same checkpoint, as `cloudtrain train --resume` does."
+        )
 
 
 class Trainer:
@@ -65,6 +72,7 @@ class Trainer:
         # The stock trainer's layout, so that either can carry on from the other.
         self.state = tf.train.Checkpoint(step=self.step, model=self.model, optimizer=self.optimizer)
         self.advance = tf.function(self._advance)
+        self.add_up = tf.function(self._add_up)
 
     def load_pretrained(self, model_dir: Path) -> None:
         settings, prefix = self.settings, self.settings.fine_tune_checkpoint
@@ -93,13 +101,22 @@ class Trainer:
 
     def on_any_worker(self, *wishes: bool) -> list[bool]:
         """Signals and clocks differ between workers, which must save and stop together."""
-        mine = self.strategy.experimental_distribute_values_from_function(
-            lambda _: tf.constant(wishes, tf.float32)
-        )
-        return [bool(count) for count in self.strategy.reduce("SUM", mine, axis=None).numpy()]
+        return [bool(count) for count in self.add_up(tf.constant(wishes, tf.float32)).numpy()]
+
+    def _add_up(self, values: Any) -> Any:
+        return self.strategy.reduce("SUM", self.strategy.run(tf.identity, (values,)), axis=None)
 
     def _dataset(self, context: Any) -> Any:
         reader, model = self.config.train_input_reader, self.config.model
+        files = tf.io.gfile.glob(list(reader.tf_record_input_reader.input_path))
+        if 0 < len(files) < context.num_input_pipelines:
+            # The API deals out whole files, which would leave a machine with none.
+            if not reader.shuffle:
+                raise UserError(
+                    "There are fewer training files than machines, and every machine would read "
+                    "the same batches. Take `shuffle: false` out of `train_input_reader`."
+                )
+            context = tf.distribute.InputContext(num_replicas_in_sync=context.num_replicas_in_sync)
         return inputs.train_input(
             self.settings, reader, model, model=self.model, input_context=context
         ).repeat()
@@ -143,7 +160,8 @@ def _loop(trainer: Trainer, args: argparse.Namespace, resume: Path | None, folde
 
     stop = threading.Event()
     stopping.take_note(stop)
-    log.setLevel(logging.INFO)
+    if folder == args.model_dir:  # the other workers' figures are the same
+        log.setLevel(logging.INFO)
     step = logged = int(trainer.step.numpy())
     saved_at = logged_at = time.monotonic()
     while True:

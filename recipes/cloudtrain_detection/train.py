@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-import tensorflow as tf
-
-from . import checkpoints, pipeline, stopping
+from . import checkpoints, devices, pipeline, stopping
 from .compatibility import is_tf1
 from .errors import UserError
 
@@ -16,6 +14,12 @@ def train(args: argparse.Namespace) -> int:
         raise UserError("--checkpoint_dir asks for an evaluation. Run `cloudtrain evaluate`.")
     if args.use_tpu:
         raise UserError("TPUs aren't supported. Leave out --use_tpu.")
+    args.num_workers = devices.machines(args.num_workers)
+    if args.num_workers > 1 and is_tf1():
+        raise UserError(
+            f"TensorFlow 1 trains on one machine, and this job has {args.num_workers}. "
+            "Use one, or a TensorFlow 2 model with `stack: object-detection`."
+        )
     config = pipeline.read(args.pipeline_config_path)
     last = args.num_train_steps or config.train_config.num_steps
     if not last:
@@ -41,9 +45,6 @@ def train(args: argparse.Namespace) -> int:
         checkpoints.point_to(resume, args.model_dir)
         print(f"Resuming from step {first}")
     print(f"Training to step {last}")
-    gpus = len(tf.config.experimental.list_physical_devices("GPU"))
-    device = {0: "the CPU", 1: "the GPU"}.get(gpus, f"{gpus} GPUs")
-    print(f"Building the model on {device}, which can take a few minutes")
     # The stock TensorFlow 2 trainer's checkpoint of step 0 may hold no weights.
     reached = run(config, args, resume if first else None)
     if reached < last:
