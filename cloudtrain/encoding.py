@@ -8,6 +8,7 @@ import msgpack
 import msgspec
 import zstandard
 
+from cloudtrain import planes
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.files import write_atomically
 
@@ -16,19 +17,41 @@ T = TypeVar("T")
 LARGEST_PACKED = 1 << 30
 # File names on Linux need not be UTF-8.
 _NAMES = "surrogateescape"
+_PLANES = 1  # our msgpack extension
 
 
 def pack(value: object) -> bytes:
     plain = msgspec.to_builtins(value, builtin_types=(bytes,))
-    return zstandard.compress(msgpack.packb(plain, unicode_errors=_NAMES), 1)
+    packed = msgpack.packb(_with_planes(plain, depth=3), unicode_errors=_NAMES)
+    return zstandard.compress(packed, 1)
+
+
+def _with_planes(plain: object, depth: int) -> object:
+    """A transfer's blocks lie in a list, at most that deep in a call."""
+    if isinstance(plain, bytes) and planes.suit(plain):
+        return msgpack.ExtType(_PLANES, msgpack.packb(planes.split(plain)))
+    if isinstance(plain, list | tuple) and depth:
+        return [_with_planes(each, depth - 1) for each in plain]
+    return plain
 
 
 def unpack(data: bytes) -> Any:
     """Raises ValueError."""
-    try:
-        if zstandard.frame_content_size(data) > LARGEST_PACKED:
+    room = LARGEST_PACKED
+
+    def spend(size: int) -> None:
+        nonlocal room
+        if (room := room - size) < 0:
             raise ValueError("too large")
-        return msgpack.unpackb(zstandard.decompress(data), unicode_errors=_NAMES)
+
+    def join(code: int, packed: bytes) -> bytes:
+        parts = convert(msgpack.unpackb(packed), list[bytes])
+        spend(planes.size(parts))
+        return planes.join(parts)
+
+    try:
+        spend(zstandard.frame_content_size(data))
+        return msgpack.unpackb(zstandard.decompress(data), unicode_errors=_NAMES, ext_hook=join)
     except (zstandard.ZstdError, msgpack.UnpackException, TypeError) as error:
         raise ValueError(error) from error
 
@@ -59,6 +82,13 @@ def save_json(path: Path, value: object) -> None:
 
 def load_json(path: Path, kind: type[T], version: int) -> T:
     return from_json(path.read_bytes(), kind, version, path)
+
+
+def load_json_if_there(path: Path, kind: type[T], version: int) -> T | None:
+    try:
+        return load_json(path, kind, version)
+    except FileNotFoundError:
+        return None
 
 
 def from_json(data: bytes, kind: type[T], version: int, path: object) -> T:

@@ -10,15 +10,17 @@ from cloudtrain.errors import CloudtrainError
 from cloudtrain.hosts.base import Host
 from cloudtrain.session import Session
 from cloudtrain.transfer.engine import WORKERS
-from cloudtrain.transfer.manifest import Manifest, Piece
+from cloudtrain.transfer.manifest import Manifest, Piece, total_size
 
-_CONNECTIONS = 4
-# Enough that the first connection alone can keep going, with one batch always on its way.
-_BATCHES_PER_LANE = -(-WORKERS // _CONNECTIONS)
+_CONNECTIONS = 5
+# So that one is always on its way while the agent works on the other.
+_BATCHES_PER_LANE = WORKERS // _CONNECTIONS
+# One connection has moved less than this by the time that another is open.
+_WORTH_MORE = 32 << 20
 
 
 class Lanes:
-    """A transfer's source and sink. More connections open only once the first is kept busy."""
+    """A transfer's source and sink. More connections open only when there is much to move."""
 
     def __init__(self, host: Host, command: Sequence[str], first: Service) -> None:
         self._host = host
@@ -30,6 +32,9 @@ class Lanes:
         self._offer(first)
 
     def prepare(self, files: Manifest) -> list[bool]:
+        if total_size(files) > _WORTH_MORE:
+            for _ in range(_CONNECTIONS):
+                self._open_another()
         return self._first.prepare(files)
 
     def read(self, batch: list[Piece]) -> list[bytes]:
@@ -45,13 +50,17 @@ class Lanes:
 
     @contextlib.contextmanager
     def _lane(self) -> Iterator[Service]:
-        if self._free.empty() and self._unopened.acquire(blocking=False):
-            threading.Thread(target=self._hold_another, daemon=True).start()
+        if self._free.empty():
+            self._open_another()
         lane = self._free.get()
         try:
             yield lane
         finally:
             self._free.put(lane)
+
+    def _open_another(self) -> None:
+        if self._unopened.acquire(blocking=False):
+            threading.Thread(target=self._hold_another, daemon=True).start()
 
     def _hold_another(self) -> None:
         # A host that limits connections is served by those that we have.

@@ -23,13 +23,11 @@ def local_tree(state: State) -> Tree:
 
 def project_files(tree: Tree, config: "Config") -> Manifest:
     upload = Upload(tree.root, tree.outputs, config.data)
-    files = tree.describe(
-        {
-            path: status
-            for path, status in upload.listing().items()
-            if not upload.is_private_key(path, status.st_size)
-        }
-    )
+    files = {
+        path: entry
+        for path, status in upload.listing().items()
+        if not upload.is_private_key(path, status.st_size) and (entry := tree.entry(path, status))
+    }
     tree.index.save()
     return files
 

@@ -1,9 +1,11 @@
 """Files on their way up and home, over a real sshd."""
 
+import array
 import os
 import random
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -64,7 +66,10 @@ def test_what_the_upload_leaves_out(on_ssh, host, tmp_path):
     assert uploaded(host) == {*kept, *own}
 
 
-def test_the_uploaded_copy_follows_edits_but_the_jobs_files_are_kept(on_ssh, host):
+@pytest.mark.parametrize("others", [0, 1000])
+def test_the_uploaded_copy_follows_edits_but_the_jobs_files_are_kept(on_ssh, host, others):
+    for number in range(others):
+        on_ssh.write(f"many/{number}", str(number))
     for name in ("gone/deep/a", "becomes-folder", "becomes-file/x", "both", "theirs", "mode"):
         on_ssh.write(name, "old")
     on_ssh.configure(run="echo job > both; echo job > theirs; echo job > made")("up")
@@ -81,6 +86,7 @@ def test_the_uploaded_copy_follows_edits_but_the_jobs_files_are_kept(on_ssh, hos
     assert not [path for path in there if path.startswith("gone")]
     assert {there[name][0] for name in ("becomes-folder/x", "becomes-file", "both")} == {b"new"}
     assert there["mode"] == (b"old", True)
+    assert sum(path.startswith("many/") for path in there) == others
     assert "outside outputs/" in on_ssh("down").err
     own = on_ssh.outputs / "_cloudtrain"
     assert snapshot(own / "elsewhere") == dict.fromkeys(["made", "theirs"], (b"job\n", False))
@@ -101,12 +107,36 @@ def test_only_what_differs_crosses_the_link_and_it_is_compressed(proxy, on_ssh, 
     assert sent_by_train() < 20_000
     with data.open("r+b") as file:
         file.write(b"edit")
-    assert 4 * MB < sent_by_train() < 5 * MB
+    assert MB / 4 < sent_by_train() < MB / 2
     data.rename(data.with_name("moved.bin"))
-    assert sent_by_train() < 20_000
+    assert sent_by_train() < 30_000
     on_ssh.write("table.csv", "".join(f"{n},{n % 5},other\n" for n in range(500_000)))
     assert sent_by_train() < 2 * MB
     assert (work_folder(host) / "moved.bin").read_bytes() == b"edit" + noise(40 * MB)[4:]
+
+
+def test_weights_shrink_and_the_next_checkpoint_sends_only_its_changed_tensors(proxy, on_ssh, host):
+    chance = random.Random(0)
+
+    def tensor(floats):
+        return array.array("f", (chance.gauss(0, 0.02) for _ in range(floats))).tobytes()
+
+    def sent_for(name):
+        # As in PyTorch, each member carries the file's name, so all of them shift.
+        with zipfile.ZipFile(on_ssh.folder / f"{name}.pt", "w") as archive:
+            for number, data in enumerate(tensors):
+                archive.writestr(f"{name}/data/{number}", data)
+        proxy.reset()
+        on_ssh("train")
+        saved = (on_ssh.folder / f"{name}.pt").read_bytes()
+        assert (work_folder(host) / f"{name}.pt").read_bytes() == saved
+        return proxy.up / len(saved)
+
+    on_ssh.configure(run="true")("up")
+    tensors = [tensor(floats) for floats in (100, 20_000, 100_001) * 10]
+    assert sent_for("step-900") < 0.87
+    tensors[3:6] = [tensor(len(data) // 4) for data in tensors[3:6]]
+    assert sent_for("step-1000") < 0.1
 
 
 def test_a_cut_transfer_carries_on_inside_a_large_file(proxy, on_ssh, host):

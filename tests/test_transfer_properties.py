@@ -5,14 +5,17 @@ import io
 import os
 import random
 import shutil
+import zipfile
 
 import pytest
 import zstandard
 
+from cloudtrain import encoding
 from cloudtrain.agent import rpc
 from cloudtrain.errors import CloudtrainError, explained
 from cloudtrain.harvest import Harvest
 from cloudtrain.runs import Run
+from cloudtrain.transfer import cutting
 from cloudtrain.transfer.bucket import Bucket, Snapshot
 from cloudtrain.transfer.engine import send
 from cloudtrain.transfer.manifest import PIECE_SIZE
@@ -90,6 +93,35 @@ def damaged(data, chance):
         noise = chance.choice([chance.randbytes(1), b"\xff" * 8, b"../", b"/", b"\0", b""])
         data[at : at + chance.choice([0, len(noise), len(noise), 5])] = noise
     return bytes(data)
+
+
+def test_the_pieces_of_a_damaged_zip_still_make_up_the_file(tmp_path):
+    with zipfile.ZipFile(whole := io.BytesIO(), "w") as archive:
+        for name in "ab":
+            archive.writestr(name, bytes(150_000))
+    data, file = whole.getvalue(), tmp_path / "file"
+    assert cutting.lengths(whole, len(data)).count(150_000) == 2
+    for seed in range(1000):
+        file.write_bytes(data[:-120] + damaged(data[-120:], random.Random(seed)))
+        with file.open("rb") as stream:
+            lengths = cutting.lengths(stream, size := file.stat().st_size)
+        assert sum(lengths) == size and min(lengths) > 0, seed
+
+
+def test_damaged_floats_are_refused_or_left_to_the_hash():
+    noise = random.Random(0).randbytes(20_001)
+    floats = bytes(byte % 4 if at % 4 == 3 else byte for at, byte in enumerate(noise))
+    packed = encoding.pack([floats])
+    assert encoding.unpack(packed) == [floats] and len(packed) < 0.85 * len(floats)
+    inner, refused = zstandard.decompress(packed), 0
+    for seed in range(2000):
+        try:
+            encoding.unpack(
+                zstandard.compress(damaged(inner[:30], random.Random(seed)) + inner[30:])
+            )
+        except ValueError:
+            refused += 1
+    assert refused > 1000
 
 
 @pytest.mark.parametrize("tries", [1500, pytest.param(400_000, marks=pytest.mark.slow)])

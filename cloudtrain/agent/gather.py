@@ -13,7 +13,7 @@ from cloudtrain.lineage import Lineage
 from cloudtrain.transfer.clutter import is_clutter
 from cloudtrain.transfer.manifest import Contents, Manifest
 from cloudtrain.transfer.tree import Tree
-from cloudtrain.transfer.walk import Listing, signature, walk
+from cloudtrain.transfer.walk import Listing, scan, signature, walk
 
 _TRIES = 3
 
@@ -40,8 +40,10 @@ def written_elsewhere(place: Place, tree: Tree) -> Manifest:
     uploaded, installed = place.tree().index.synced, _installed(place)
     return {
         path: entry
-        for path, entry in tree.describe(walk(place.work, skip=skip)).items()
-        if entry.content not in (uploaded.get(path), installed.get(path)) and path[-1] != "/"
+        for path, status in scan(place.work, skip=skip)
+        if path[-1] != "/"
+        and (entry := tree.entry(path, status))
+        and entry.content not in (uploaded.get(path), installed.get(path))
     }
 
 

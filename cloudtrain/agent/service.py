@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TextIO
 
@@ -9,6 +10,8 @@ from cloudtrain import encoding, outputs
 from cloudtrain.agent import activity, boot, environment, gather, launch, lock, meter, stop_command
 from cloudtrain.agent.health import BackupHealth
 from cloudtrain.agent.journal import RunFolder
+from cloudtrain.agent.nodes import meeting
+from cloudtrain.agent.nodes.share import Share
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.rental import Rental
 from cloudtrain.checkpoints import Checkpoint
@@ -18,9 +21,20 @@ from cloudtrain.logs import Part
 from cloudtrain.results import Progress
 from cloudtrain.runs import Run
 from cloudtrain.spending.limits import Account, Terms
-from cloudtrain.transfer.manifest import Contents, Manifest, Piece, contents, fingerprint
+from cloudtrain.transfer.manifest import (
+    Contents,
+    Entry,
+    Manifest,
+    Piece,
+    contents,
+    fingerprints,
+    group_of,
+    pieces,
+)
 
 _LOG_WAIT = 5
+_FEW_FILES = 200
+_LIKE_NO_FILE = Entry(0, 0, False, b"?")
 # Asking how things stand keeps no machine from stopping.
 _ONLOOKERS = ("latest_run", "situation", "log", "next_log", "standing", "backup_health", "progress")
 
@@ -98,6 +112,20 @@ class Service:
     def backup_health(self) -> BackupHealth:
         return BackupHealth.of(self._place)
 
+    # Several nodes
+
+    def open_door(self) -> meeting.Door:
+        return meeting.open_door()
+
+    def knock(self, door: meeting.Door) -> meeting.Way | None:
+        return meeting.knock(door)
+
+    def free_ports(self, number: int) -> list[int]:
+        return meeting.free_ports(number)
+
+    def remains(self, rank: int) -> Harvest:
+        return Share(self._place).remains(rank)
+
     # Limits
 
     def arm(self, terms: Terms, now: float, rental: Rental | None) -> None:
@@ -142,15 +170,27 @@ class Service:
 
     # Files
 
-    def uploaded(self) -> tuple[Manifest, Contents]:
-        """The uploaded files as they are now, and as they arrived."""
-        top = self._place.outputs + "/"
-        synced = {p: c for p, c in self._tree.index.synced.items() if not p.startswith(top)}
+    def uploaded(self, groups: set[int] | None = None) -> tuple[Manifest, Contents]:
+        """The uploaded files as they are now, and as they arrived; all, or those of `groups`."""
+        synced = {
+            p: content for p, content in self._arrived() if not groups or group_of(p) in groups
+        }
         return self._tree.look_up(synced), synced
 
-    def uploaded_fingerprint(self) -> bytes | None:
-        present, synced = self.uploaded()
-        return fingerprint(present) if contents(present) == synced else None
+    def uploaded_fingerprint(self) -> tuple[list[bytes], tuple[Manifest, Contents] | None]:
+        """With `uploaded` too where that is short, to save a round trip."""
+
+        def files() -> Iterator[tuple[str, Entry]]:
+            for path, content in self._arrived():
+                entry = self._tree.entry(path)
+                yield path, entry if entry and entry.content == content else _LIKE_NO_FILE
+
+        is_short = len(self._tree.index.synced) <= _FEW_FILES
+        return fingerprints(files()), self.uploaded() if is_short else None
+
+    def _arrived(self) -> Iterator[tuple[str, bytes]]:
+        top = self._place.outputs + "/"
+        return (pair for pair in self._tree.index.synced.items() if not pair[0].startswith(top))
 
     def look_up(self, paths: list[str]) -> Manifest:
         return self._tree.look_up(paths)
@@ -189,3 +229,11 @@ class Service:
 
     def commit(self, skip: list[str], replaceable: Contents, delete: list[str]) -> list[str]:
         return self._tree.commit(skip, replaceable, delete)
+
+    def put(
+        self, files: Manifest, blocks: list[bytes], replaceable: Contents, delete: list[str]
+    ) -> tuple[list[str], list[str]]:
+        """A small transfer in one round trip. Returns what `write` and `commit` do."""
+        self.prepare(files)
+        changed = self.write(list(pieces(files)), blocks)
+        return changed, [] if changed else self.commit([], replaceable, delete)

@@ -2,10 +2,10 @@
 
 import contextlib
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import paramiko
-from paramiko.common import OPEN_FAILED_CONNECT_FAILED
+from paramiko.common import OPEN_FAILED_CONNECT_FAILED, cMSG_CHANNEL_REQUEST
 
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.hosts import terminal as user_terminal
@@ -27,10 +27,17 @@ class SshHost(Host):
         self.password = dialer.login.password
 
     def _launch(self) -> Process:
-        return _SshProcess(self._execute(["bash", "--norc", "-c", LAUNCHER]), self.name)
+        with self._or_lost():
+            channel = self._open_channel()
+            _execute_at_once(channel, shlex.join(["bash", "--norc", "-c", LAUNCHER]))
+        return _SshProcess(channel, self.name)
 
     def attach(self, command: Sequence[str], *, terminal: bool) -> int:
-        channel = self._execute(command, terminal=terminal)
+        with self._or_lost():
+            channel = self._open_channel()
+            if terminal:
+                user_terminal.request(channel)
+            channel.exec_command(shlex.join(command))
         user_terminal.connect(channel, terminal=terminal)
         return _SshProcess(channel, self.name).exit_code()
 
@@ -67,15 +74,23 @@ class SshHost(Host):
                 return transport.open_session(timeout=CONNECT_SECONDS * 2)
         return self._dial().open_session(timeout=CONNECT_SECONDS * 2)
 
-    def _execute(self, command: Sequence[str], *, terminal: bool = False) -> paramiko.Channel:
+    @contextlib.contextmanager
+    def _or_lost(self) -> Iterator[None]:
         try:
-            channel = self._open_channel()
-            if terminal:
-                user_terminal.request(channel)
-            channel.exec_command(shlex.join(command))
+            yield
         except (OSError, EOFError, paramiko.SSHException) as error:
             raise lost(self.name) from error
-        return channel
+
+
+def _execute_at_once(channel: paramiko.Channel, line: str) -> None:
+    """exec_command, less its wait of a round trip. A refusal closes the channel."""
+    request = paramiko.Message()
+    request.add_byte(cMSG_CHANNEL_REQUEST)
+    request.add_int(channel.remote_chanid)
+    request.add_string("exec")
+    request.add_boolean(True)
+    request.add_string(line)
+    channel.get_transport()._send_user_message(request)  # type: ignore[attr-defined]
 
 
 class _SshProcess(Process):

@@ -1,13 +1,14 @@
 """An S3 bucket as the source or the sink of a transfer.
 
-Pieces are stored in packs named by their content. A snapshot, written last and never changed,
-says which packs make up which files.
+Pieces are stored in packs named by their content, each piece readable by itself. A snapshot,
+written last and never changed, says which packs make up which files.
 """
 
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any
 
 from cloudtrain import aws_errors, encoding
 from cloudtrain.errors import CloudtrainError
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 _VERSION = 1
 SNAPSHOTS = "snapshots/"
+# The hash of each piece in a pack, and where its bytes start and end there.
+_Pack = dict[bytes, tuple[int, int]]
 
 
 @dataclass
@@ -27,7 +30,7 @@ class Snapshot:
     run: Run | None
     harvest: Harvest
     project: Manifest = field(default_factory=dict)  # on spot: the uploaded files
-    packs: dict[str, list[bytes]] = field(default_factory=dict)  # each one's piece hashes, in order
+    packs: dict[str, _Pack] = field(default_factory=dict)
     version: int = _VERSION
 
 
@@ -35,7 +38,7 @@ class Bucket:
     def __init__(self, s3: "S3Client", name: str) -> None:
         self._s3 = s3
         self._name = name
-        self._packs: dict[str, list[bytes]] = {}
+        self._packs: dict[str, _Pack] = {}
         self._where: dict[bytes, str] = {}
         self._key = ""
         self.latest: Snapshot | None = None
@@ -54,9 +57,12 @@ class Bucket:
         wanted = {piece.hash for piece in batch}
         with self._undamaged("a pack"):
             for pack in {self._where[digest] for digest in wanted}:
-                stored = encoding.convert(encoding.unpack(self._get(pack)), list[bytes])
-                pairs = zip(self._packs[pack], stored, strict=True)
-                blocks.update(pair for pair in pairs if pair[0] in wanted)
+                spans = {d: span for d, span in self._packs[pack].items() if d in wanted}
+                first, last = min(spans.values())[0], max(spans.values())[1]
+                data = self._get(pack, Range=f"bytes={first}-{last - 1}")
+                for digest, (start, end) in spans.items():
+                    stored = encoding.unpack(data[start - first : end - first])
+                    blocks[digest] = encoding.convert(stored, bytes)
         return [blocks[piece.hash] for piece in batch]
 
     def prepare(self, files: Manifest) -> list[bool]:
@@ -65,9 +71,12 @@ class Bucket:
     def write(self, batch: list[Piece], blocks: list[bytes]) -> list[str]:
         good = {p.hash: block for p, block in zip(batch, blocks, strict=True) if p.matches(block)}
         if good:
-            pack = f"packs/{hash_block(b''.join(good)).hex()}"
-            self._s3.put_object(Bucket=self._name, Key=pack, Body=encoding.pack([*good.values()]))
-            self._add(pack, list(good))
+            stored = [encoding.pack(block) for block in good.values()]
+            body = b"".join(stored)
+            pack = f"packs/{hash_block(body).hex()}"
+            self._s3.put_object(Bucket=self._name, Key=pack, Body=body)
+            spans = pairwise(accumulate(map(len, stored), initial=0))
+            self._add(pack, dict(zip(good, spans, strict=True)))
         return [piece.path for piece in batch if piece.hash not in good]
 
     def commit(self, snapshot: Snapshot, epoch: int, last_epoch: Callable[[], int]) -> None:
@@ -75,7 +84,8 @@ class Bucket:
         previous, before = self.latest, self._key
         files = snapshot.project | snapshot.harvest.files
         used = {self._where[piece.hash] for piece in pieces(files)}
-        snapshot.packs = {pack: self._packs[pack] for pack in used}
+        # In their order, which decides for a piece that lies in two.
+        snapshot.packs = {pack: spans for pack, spans in self._packs.items() if pack in used}
         key = f"{SNAPSHOTS}{epoch:06}-{int(before[-12:] or 0) + 1:012}"
         self._require(epoch, last_epoch())
         body = encoding.pack(snapshot)
@@ -108,13 +118,13 @@ class Bucket:
         for pack, hashes in snapshot.packs.items():
             self._add(pack, hashes)
 
-    def _add(self, pack: str, hashes: list[bytes]) -> None:
+    def _add(self, pack: str, hashes: _Pack) -> None:
         self._packs[pack] = hashes
         self._where.update(dict.fromkeys(hashes, pack))
 
     @aws_errors.explained()
-    def _get(self, key: str) -> bytes:
-        return self._s3.get_object(Bucket=self._name, Key=key)["Body"].read()
+    def _get(self, key: str, **options: Any) -> bytes:
+        return self._s3.get_object(Bucket=self._name, Key=key, **options)["Body"].read()
 
 
 def list_keys(s3: "S3Client", bucket: str, *prefixes: str) -> list[str]:

@@ -1,13 +1,14 @@
 """Streaming pieces from a source to a sink, several batches at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from itertools import islice
 from typing import Protocol
 
 from cloudtrain.transfer.manifest import PIECE_SIZE, Manifest, Piece, pieces
 
 # Each holds a few copies of one batch, so this also bounds memory.
-WORKERS = 6
+WORKERS = 10
 _PIECES_PER_BATCH = 2000
 
 
@@ -40,16 +41,28 @@ def send(
 
     def move(batch: list[Piece]) -> list[str]:
         asked = [p._replace(path=renamed[p.path]) if p.path in renamed else p for p in batch]
-        changed = sink.write(batch, source.read(asked))
+        refused = sink.write(batch, source.read(asked))
         advance(sum(piece.length for piece in batch))
-        return changed
+        return refused
 
-    marked = list(zip(pieces(files), sink.prepare(files), strict=True))
-    advance(sum(piece.length for piece, needed in marked if not needed))
-    pool = ThreadPoolExecutor(WORKERS)
+    def wanted() -> Iterator[Piece]:
+        for piece, needed in zip(pieces(files), sink.prepare(files), strict=True):
+            if needed:
+                yield piece
+            else:
+                advance(piece.length)
+
+    batches, pool = _batches(wanted()), ThreadPoolExecutor(WORKERS)
+    moving: set[Future[list[str]]] = set()
+    changed: set[str] = set()
     try:
-        results = pool.map(move, _batches(piece for piece, needed in marked if needed))
-        return {path for changed in results for path in changed}
+        # Only a few wait their turn, so that the pieces of many files are never all in memory.
+        while moving := moving | {
+            pool.submit(move, batch) for batch in islice(batches, 2 * WORKERS - len(moving))
+        }:
+            done, moving = wait(moving, return_when=FIRST_COMPLETED)
+            changed.update(*(future.result() for future in done))
+        return changed
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

@@ -3,18 +3,21 @@
 import contextlib
 import os
 import stat
+import struct
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from cloudtrain import encoding
 from cloudtrain.files import write_atomically
-from cloudtrain.transfer.manifest import PIECE_SIZE, Contents, Entry, Manifest, hash_block
-from cloudtrain.transfer.walk import signature
+from cloudtrain.transfer import cutting
+from cloudtrain.transfer.manifest import MARK, Contents, Entry, hash_block
+from cloudtrain.transfer.walk import Status, signature
 
 _VERSION = 1
 # A file written within one tick of a coarse clock can change again and keep its signature.
 _SETTLED_NS = 2_000_000_000
-_Hashes = dict[str, tuple[tuple[int, int, int], bytes]]
+_SIGNATURE = struct.Struct("<QQQ")
 
 
 class Index:
@@ -22,21 +25,23 @@ class Index:
 
     def __init__(self, file: Path) -> None:
         self._file = file
-        self._hashes: _Hashes = {}
+        # Each file's signature, then its content: one object a file keeps a large index small.
+        self._hashes: dict[str, bytes] = {}
         self.synced: Contents = {}
         self._dirty = False
         try:
             stored = encoding.check_version(encoding.unpack(file.read_bytes()), _VERSION, file)
-            self._hashes = encoding.convert(stored["hashes"], _Hashes)
+            self._hashes = encoding.convert(stored["hashes"], dict[str, bytes])
             self.synced = encoding.convert(stored["synced"], Contents)
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             pass
 
-    def describe(self, root: Path, path: str, status: os.stat_result) -> Entry:
+    def describe(self, root: Path, path: str, status: Status | os.stat_result) -> Entry:
         if path.endswith("/"):
             return Entry(0, 0, False, b"")
-        known, content = self._hashes.get(path, (None, b""))
-        if known != signature(status):
+        known = self._hashes.get(path, b"")
+        content = known[_SIGNATURE.size :]
+        if not known.startswith(_stamp(status)):
             settled = abs(time.time_ns() - status.st_mtime_ns) > _SETTLED_NS
             content = _hash_file(f"{root}/{path}", status.st_size)
             if settled:
@@ -47,16 +52,15 @@ class Index:
         )
         return Entry(status.st_size, status.st_mtime_ns, executable, content)
 
-    def remember(self, path: str, status: os.stat_result, content: bytes) -> None:
-        self._hashes[path] = signature(status), content
+    def remember(self, path: str, status: Status | os.stat_result, content: bytes) -> None:
+        self._hashes[path] = _stamp(status) + content
         self._dirty = True
 
-    def last_seen(self, least_size: int) -> Manifest:
-        return {
-            path: Entry(size, mtime_ns, False, content)
-            for path, ((size, mtime_ns, _), content) in self._hashes.items()
-            if size >= least_size
-        }
+    def last_seen(self, least_size: int) -> Iterator[tuple[str, bytes]]:
+        """Paths, and what they held."""
+        for path, known in self._hashes.items():
+            if _SIGNATURE.unpack_from(known)[0] >= least_size:
+                yield path, known[_SIGNATURE.size :]
 
     def mark_synced(self, path: str, content: bytes) -> None:
         if self.synced.get(path) != content:
@@ -77,8 +81,14 @@ class Index:
                 self._dirty = False
 
 
+def _stamp(status: Status | os.stat_result) -> bytes:
+    size, modified, changed = signature(status)
+    return _SIGNATURE.pack(size, modified % 2**64, changed % 2**64)
+
+
 def _hash_file(file: str, size: int) -> bytes:
     # Only `size` bytes, so that a log that keeps growing is described as it was when listed.
     with open(file, "rb") as stream:
-        lengths = (min(PIECE_SIZE, size - offset) for offset in range(0, size, PIECE_SIZE))
-        return b"".join(hash_block(stream.read(length)) for length in lengths)
+        return b"".join(
+            [MARK.pack(n, hash_block(stream.read(n))) for n in cutting.lengths(stream, size)]
+        )

@@ -1,25 +1,30 @@
 """How files are described: by the hashes of their pieces."""
 
-from collections.abc import Iterator, Mapping
+import struct
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import xxhash
 
 hash_block = xxhash.xxh3_128_digest
-PIECE_SIZE = 4 << 20
-HASH_SIZE = len(hash_block(b""))
+PIECE_SIZE = 2 << 20  # at most
+MARK = struct.Struct("<L16s")  # a piece's length and hash
+GROUPS = 256
 
 
 class Entry(NamedTuple):
     size: int
     mtime_ns: int
     executable: bool
-    content: bytes  # the hash of each piece, in order
+    content: bytes  # the MARK of each piece, in order
 
     @property
     def is_plausible(self) -> bool:
-        hashes = -(-self.size // PIECE_SIZE) * HASH_SIZE
-        return self.size >= 0 and len(self.content) == hashes and abs(self.mtime_ns) < 1 << 63
+        if len(self.content) % MARK.size or abs(self.mtime_ns) >= 1 << 63:
+            return False
+        lengths = [length for length, _ in MARK.iter_unpack(self.content)]
+        return sum(lengths) == self.size and max(lengths, default=0) <= PIECE_SIZE
 
 
 class Piece(NamedTuple):
@@ -39,22 +44,35 @@ Contents = dict[str, bytes]
 
 def pieces(files: Manifest) -> Iterator[Piece]:
     for path, entry in files.items():
-        for number, offset in enumerate(range(0, entry.size, PIECE_SIZE)):
-            digest = entry.content[number * HASH_SIZE : (number + 1) * HASH_SIZE]
-            yield Piece(path, offset, min(PIECE_SIZE, entry.size - offset), digest)
+        yield from pieces_of(path, entry.content)
+
+
+def pieces_of(path: str, content: bytes) -> Iterator[Piece]:
+    offset = 0
+    for length, digest in MARK.iter_unpack(content):
+        yield Piece(path, offset, length, digest)
+        offset += length
 
 
 def contents(files: Manifest) -> Contents:
     return {path: entry.content for path, entry in files.items()}
 
 
-def fingerprint(files: Manifest) -> bytes:
-    """Equal for equal trees, so that they need not be compared file by file across a link."""
-    lines = (
-        path.encode(errors="surrogateescape") + bytes([0, entry.executable]) + entry.content
-        for path, entry in sorted(files.items())
-    )
-    return hash_block(b"".join(lines))
+def group_of(path: str) -> int:
+    return zlib.crc32(path.encode(errors="surrogateescape")) % GROUPS
+
+
+def fingerprints(files: Iterable[tuple[str, Entry]]) -> list[bytes]:
+    """One for each group of files, so that only groups that differ are listed across a link."""
+    sums = [0] * GROUPS
+    for path, entry in files:
+        line = b"%b\0%d%b" % (
+            path.encode(errors="surrogateescape"),
+            entry.executable,
+            entry.content,
+        )
+        sums[group_of(path)] ^= xxhash.xxh3_128_intdigest(line)
+    return [total.to_bytes(16) if total else b"" for total in sums]
 
 
 def total_size(files: Manifest) -> int:

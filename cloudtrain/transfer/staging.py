@@ -1,20 +1,34 @@
-"""Where pieces gather until their files are whole. It outlives a broken transfer."""
+"""Where pieces gather until their files are whole. It outlives a broken transfer.
+
+Files that go into one folder wait in one folder, so that a new one is placed by a single rename.
+"""
 
 import errno
 import os
 import shutil
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from cloudtrain.transfer.manifest import Entry, Piece, hash_block
 
-_WRITE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
+_BINARY = getattr(os, "O_BINARY", 0)
+_WRITE = os.O_WRONLY | os.O_CREAT | _BINARY
 
 
 def read_piece(file: str, piece: Piece) -> bytes:
+    # Without Python's file objects, which double the cost of a small file.
     try:
-        with open(file, "rb") as stream:
-            stream.seek(piece.offset)
-            return stream.read(piece.length)
+        descriptor = os.open(file, os.O_RDONLY | _BINARY)
+        try:
+            os.lseek(descriptor, piece.offset, os.SEEK_SET)
+            block = b""
+            while len(block) < piece.length and (
+                more := os.read(descriptor, piece.length - len(block))
+            ):
+                block += more
+            return block
+        finally:
+            os.close(descriptor)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return b""
 
@@ -27,13 +41,17 @@ class Staging:
 
     def open(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        self._left = {f"{self._folder}/{name}" for name in os.listdir(self._folder)}
+        self._left = {
+            f"{self._folder}/{os.path.basename(folder)}/{name}"
+            for folder, _, names in os.walk(self._folder)
+            for name in names
+        }
 
-    def holds(self, piece: Piece) -> bool:
-        if not self._left:
-            return False
-        file = self._file(piece.path)
-        return file in self._left and piece.matches(read_piece(file, piece))
+    def held(self, wanted: Iterable[Piece]) -> Iterator[Piece]:
+        for piece in wanted if self._left else ():
+            file = self._file(piece.path)
+            if file in self._left and piece.matches(read_piece(file, piece)):
+                yield piece
 
     def need(self, size: int) -> None:
         """Fail now, rather than fill the disk first."""
@@ -41,18 +59,25 @@ class Staging:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def write(self, piece: Piece, block: bytes) -> None:
-        with open(os.open(self._file(piece.path), _WRITE, 0o666), "wb") as stream:
-            stream.seek(piece.offset)
-            stream.write(block)
+        descriptor = _open_to_write(self._file(piece.path))
+        try:
+            os.lseek(descriptor, piece.offset, os.SEEK_SET)
+            while block:
+                block = block[os.write(descriptor, block) :]
+        finally:
+            os.close(descriptor)
 
-    def place(self, path: str, entry: Entry, target: str) -> None:
+    def finish(self, path: str, entry: Entry) -> None:
         file = self._file(path)
         if self._durable or not entry.size or file in self._left:
-            with open(os.open(file, _WRITE, 0o666), "wb") as stream:
+            with open(_open_to_write(file), "wb") as stream:
                 stream.truncate(entry.size)
                 if self._durable:
                     os.fsync(stream.fileno())
         os.utime(file, ns=(entry.mtime_ns, entry.mtime_ns))
+
+    def place(self, path: str, target: str) -> None:
+        file = self._file(path)
         try:
             os.replace(file, target)
         except OSError as error:
@@ -61,8 +86,30 @@ class Staging:
             # The target lies behind a link to another disk.
             os.replace(shutil.copy2(file, f"{target}.cloudtrain-partial"), target)
 
+    def place_folder(self, paths: Collection[str], target: Path) -> bool:
+        """Whether `paths`, the files of one folder, could become the new folder `target`."""
+        folder = os.path.dirname(self._file(next(iter(paths))))
+        try:
+            if os.path.lexists(target) or len(os.listdir(folder)) != len(paths):
+                return False
+            target.parent.mkdir(parents=True, exist_ok=True)
+            os.rename(folder, target)
+        except OSError:
+            return False
+        return True
+
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _file(self, path: str) -> str:
-        return f"{self._folder}/{hash_block(path.encode(errors='surrogateescape')).hex()}"
+        folder, _, name = path.rpartition("/")
+        return f"{self._folder}/{hash_block(folder.encode(errors='surrogateescape')).hex()}/{name}"
+
+
+def _open_to_write(file: str) -> int:
+    try:
+        return os.open(file, _WRITE, 0o666)
+    except FileNotFoundError:
+        # Not its parents: after the commit, or a `down`, nothing may be left here again.
+        Path(file).parent.mkdir(exist_ok=True)
+        return os.open(file, _WRITE, 0o666)

@@ -3,16 +3,25 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
 from cloudtrain import outputs
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.transfer.index import Index
-from cloudtrain.transfer.manifest import Contents, Entry, Manifest, Piece, pieces
+from cloudtrain.transfer.manifest import (
+    Contents,
+    Entry,
+    Manifest,
+    Piece,
+    pieces,
+    pieces_of,
+    total_size,
+)
 from cloudtrain.transfer.staging import Staging, read_piece
-from cloudtrain.transfer.walk import Listing
+from cloudtrain.transfer.walk import Listing, Status
 
 # Smaller files are cheaper to send again than to look for.
 _WORTH_REUSING = 64 << 10
@@ -31,19 +40,19 @@ class Tree:
         return Index(self._index_file)
 
     def describe(self, listing: Listing) -> Manifest:
-        files = {}
-        for path, status in listing.items():
-            with contextlib.suppress(FileNotFoundError):
-                files[path] = self.index.describe(self.root, path, status)
-        return files
+        return {path: entry for path in listing if (entry := self.entry(path, listing[path]))}
 
     def look_up(self, paths: Iterable[str]) -> Manifest:
-        listing = {}
-        for path in paths:
-            status = self._stat(path)
-            if status and stat.S_ISDIR(status.st_mode) == path.endswith("/"):
-                listing[path] = status
-        return self.describe(listing)
+        return {path: entry for path in paths if (entry := self.entry(path))}
+
+    def entry(self, path: str, listed: Status | None = None) -> Entry | None:
+        status = listed or self._stat(path)
+        if not status or stat.S_ISDIR(status.st_mode) != path.endswith("/"):
+            return None
+        try:
+            return self.index.describe(self.root, path, status)
+        except FileNotFoundError:
+            return None
 
     def read(self, batch: list[Piece]) -> list[bytes]:
         return [read_piece(f"{self.root}/{piece.path}", piece) for piece in batch]
@@ -55,14 +64,12 @@ class Tree:
                 raise CloudtrainError(f"The description of {path!r} arrived damaged. Try again.")
         self._incoming = files
         self._staging.open()
-        nearby = {piece.hash: piece for piece in pieces(self.index.last_seen(_WORTH_REUSING))}
-        held = [self._staging.holds(piece) for piece in pieces(files)]
-        self._staging.need(
-            sum(p.length for p, has in zip(pieces(files), held, strict=True) if not has)
-        )
+        held = set(self._staging.held(pieces(files)))
+        self._staging.need(total_size(files) - sum(piece.length for piece in held))
+        twins = self._twins(files)
         return [
-            not (has or self._reuse(piece, nearby.get(piece.hash)))
-            for piece, has in zip(pieces(files), held, strict=True)
+            not (piece in held or (piece.hash in twins and self._reuse(piece, twins[piece.hash])))
+            for piece in pieces(files)
         ]
 
     def write(self, batch: list[Piece], blocks: list[bytes]) -> list[str]:
@@ -80,19 +87,24 @@ class Tree:
         An old file is overwritten or deleted only if it holds what `replaceable` says.
         """
         label, displaced, skipped = outputs.new_id(), [], set(skip)
-        folders = {""}
+        by_folder = defaultdict(list)
+        for path in self._incoming:
+            if path not in skipped:
+                by_folder[path.rpartition("/")[0]].append(path)
+
+        def set_aside(obstacle: str) -> None:
+            outputs.set_aside(self.root / self.outputs, label, [obstacle], self.root)
+            displaced.append(obstacle)
+
         try:
             self._delete(delete, replaceable)
-            for path, entry in self._incoming.items():
-                if path in skipped:
-                    continue
-                if obstacle := self._obstacle(path, entry, replaceable, folders):
-                    outputs.set_aside(self.root / self.outputs, label, [obstacle], self.root)
-                    displaced.append(obstacle)
-                self._place(path, entry, folders)
+            # Outer folders first, while they are still new.
+            for folder in sorted(by_folder):
+                self._place(folder, by_folder[folder], replaceable, set_aside)
         finally:
             self.index.save()
         self._staging.close()
+        self._incoming = {}
         return displaced
 
     def _stat(self, path: str) -> os.stat_result | None:
@@ -101,9 +113,15 @@ class Tree:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def _reuse(self, piece: Piece, twin: Piece | None) -> bool:
-        """Take the piece from a file that is here already: an older version, or a moved file."""
-        return twin is not None and not self.write([piece], self.read([twin]))
+    def _twins(self, files: Manifest) -> dict[bytes, Piece]:
+        """Where pieces of `files` may lie here already: in an older version, or a moved file."""
+        large = {path: entry for path, entry in files.items() if entry.size >= _WORTH_REUSING}
+        wanted = {piece.hash for piece in pieces(large)}
+        seen = self.index.last_seen(_WORTH_REUSING) if wanted else ()
+        return {p.hash: p for file in seen for p in pieces_of(*file) if p.hash in wanted}
+
+    def _reuse(self, piece: Piece, twin: Piece) -> bool:
+        return not self.write([piece], self.read([twin]))
 
     def _delete(self, paths: list[str], replaceable: Contents) -> None:
         present = self.look_up(paths)
@@ -116,32 +134,37 @@ class Tree:
                     for folder in _folders_of(path):
                         (self.root / folder).rmdir()
 
-    def _obstacle(
-        self, path: str, entry: Entry, replaceable: Contents, folders: set[str]
-    ) -> str | None:
-        """What lies where `path` must go, and would be lost."""
-        if path.rpartition("/")[0] not in folders:
-            for folder in _folders_of(path):
-                if (self.root / folder).is_file():
-                    return folder
-        if path.endswith("/") or not (status := self._stat(path)):
-            return None
-        if stat.S_ISDIR(status.st_mode):
-            return path
-        content = self.index.describe(self.root, path, status).content
-        return None if content in (entry.content, replaceable.get(path)) else path
-
-    def _place(self, path: str, entry: Entry, folders: set[str]) -> None:
-        folder, target = path.rpartition("/")[0], f"{self.root}/{path}"
-        if folder not in folders:
+    def _place(
+        self, folder: str, paths: list[str], replaceable: Contents, set_aside: Callable[[str], None]
+    ) -> None:
+        for outer in _folders_of(f"{folder}/"):
+            if (self.root / outer).is_file():
+                set_aside(outer)
+        files = {path: self._incoming[path] for path in paths if not path.endswith("/")}
+        for path, entry in files.items():
+            self._staging.finish(path, entry)
+        if not (at_once := files and self._staging.place_folder(files, self.root / folder)):
             (self.root / folder).mkdir(parents=True, exist_ok=True)
-            folders.add(folder)
-        if not path.endswith("/"):
-            self._staging.place(path, entry, target)
+        for path, entry in files.items():
+            target = f"{self.root}/{path}"
+            if not at_once:
+                if self._would_be_lost(path, entry, replaceable):
+                    set_aside(path)
+                self._staging.place(path, target)
             if entry.executable:
                 os.chmod(target, os.stat(target).st_mode | 0o111)
             self.index.remember(path, os.stat(target), entry.content)
-        self.index.mark_synced(path, entry.content)
+            self.index.mark_synced(path, entry.content)
+        if f"{folder}/" in paths:
+            self.index.mark_synced(f"{folder}/", b"")
+
+    def _would_be_lost(self, path: str, entry: Entry, replaceable: Contents) -> bool:
+        if not (status := self._stat(path)):
+            return False
+        if stat.S_ISDIR(status.st_mode):
+            return True
+        content = self.index.describe(self.root, path, status).content
+        return content not in (entry.content, replaceable.get(path))
 
 
 def _folders_of(path: str) -> list[str]:

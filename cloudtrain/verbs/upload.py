@@ -10,9 +10,21 @@ from cloudtrain.errors import CloudtrainError
 from cloudtrain.link import Link
 from cloudtrain.local_files import local_tree, project_files
 from cloudtrain.transfer.engine import send
-from cloudtrain.transfer.manifest import Contents, Manifest, differing, fingerprint, total_size
+from cloudtrain.transfer.manifest import (
+    GROUPS,
+    Contents,
+    Manifest,
+    differing,
+    fingerprints,
+    group_of,
+    pieces,
+    total_size,
+)
 from cloudtrain.transfer.tree import Tree
 from cloudtrain.transfer.walk import walk
+
+# Quicker to send than to ask whether the machine has it.
+_SMALL = 64 << 10
 
 
 def upload_project(link: Link, config: Config) -> bool:
@@ -24,9 +36,12 @@ def upload_project(link: Link, config: Config) -> bool:
         # Both sides look at their files at the same time.
         remote = pool.submit(agent.uploaded_fingerprint)
         ours = project_files(tree, config)
-        if remote.result() == fingerprint(ours):
+        own, (held, listed) = fingerprints(ours.items()), remote.result()
+        if not (groups := {group for group in range(GROUPS) if own[group] != held[group]}):
             return False
-        theirs, synced = agent.uploaded()
+        if not listed:
+            ours = {path: entry for path, entry in ours.items() if group_of(path) in groups}
+        theirs, synced = listed or agent.uploaded(groups)
 
     files = differing(ours, theirs, synced)
     edited = [p for p, e in ours.items() if p not in files and theirs[p].content != e.content]
@@ -85,14 +100,19 @@ def _is_news(
 
 
 def _send(link: Link, tree: Tree, files: Manifest, synced: Contents, deleted: list[str]) -> None:
+    replaceable = {path: synced[path] for path in (*files, *deleted) if path in synced}
     with link.console.transferring("Uploading", total_size(files)) as advance:
-        if changed := send(files, tree, link.lanes, advance):
-            raise CloudtrainError(
-                f"{names_text(sorted(changed))} changed during the upload. Try again when nothing "
-                "is writing there, or list it in .cloudtrainignore."
-            )
-        replaceable = {path: synced[path] for path in (*files, *deleted) if path in synced}
-        displaced = link.agent.commit([], replaceable, deleted)
+        if total_size(files) <= _SMALL:
+            blocks = tree.read(list(pieces(files)))
+            changed, displaced = link.agent.put(files, blocks, replaceable, deleted)
+        else:
+            changed = list(send(files, tree, link.lanes, advance))
+            displaced = [] if changed else link.agent.commit([], replaceable, deleted)
+    if changed:
+        raise CloudtrainError(
+            f"{names_text(sorted(set(changed)))} changed during the upload. Try again when nothing "
+            "is writing there, or list it in .cloudtrainignore."
+        )
     done = f"Uploaded {count_text(len(files), 'file')} ({size_text(total_size(files))})"
     link.console.say(done + (f" and removed {len(deleted):,}." if deleted else "."))
     if displaced:
