@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow bench lint
 
 demo: .venv/client
 	test -e demo/cloudtrain.yaml || "$(BIN)/cloudtrain" init demo
@@ -13,6 +13,10 @@ test: .venv/dev
 
 test-slow: .venv/dev
 	"$(BIN)/python" -m pytest -m slow
+
+# As root. For example: make bench ARGS="--rounds 5 photos next"
+bench: .venv/dev
+	"$(BIN)/python" -m benchmarks.speed $(ARGS)
 
 # mypy does not follow the package mapping in pyproject.toml, so it gets the installed layout.
 lint: .venv/dev

@@ -1,10 +1,9 @@
-"""Each command on a small project: `python -m benchmarks.commands [PATH TO ray]`."""
+"""Each command on a small project: `python -m benchmarks.commands`."""
 
 import statistics
-import sys
 import time
 
-from benchmarks.harness import CLOUDTRAIN, paired, project, timed
+from benchmarks.harness import CLOUDTRAIN, project, timed
 from cloudtrain import Project
 from cloudtrain.console import Console
 
@@ -31,10 +30,3 @@ with project() as (client, host):
                 times.append(way(name))
             medians.append(f"{statistics.median(times):.2f} s")
         print(f"| `{name}` | {' | '.join(medians)} |", flush=True)
-
-    for ray in sys.argv[1:]:
-        print("\n| Case | cloudtrain | `ray --help` | Speed-up |\n|---|---|---|---|")
-        for word in ("--help", "status"):
-            paired(
-                f"`{word}`", lambda word=word: cli(word), lambda ray=ray: timed([ray, "--help"]), 9
-            )

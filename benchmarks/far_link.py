@@ -1,6 +1,6 @@
 """Real TCP with a long round trip: two network namespaces, joined by tun devices and a delay.
 
-It needs root. Afterwards this process has no network but that link.
+It needs root. Afterwards neither this process nor the host has a route but that link.
 """
 
 import atexit
@@ -8,6 +8,7 @@ import collections
 import contextlib
 import ctypes
 import fcntl
+import math
 import os
 import select
 import socket
@@ -16,10 +17,14 @@ import subprocess
 import sys
 import time
 
+import psutil
+
 NEWNET, TUN_NO_INFO = 0x40000000, 0x1001
 TUNSETIFF, SET_FLAGS, SET_ADDRESS, SET_MASK, SET_MTU = 0x400454CA, 0x8914, 0x8916, 0x891C, 0x8922
 SET_QUEUE = 0x8943
 HOST, CLIENT = "10.77.0.1", "10.77.0.2"
+# A capped link drops what would wait longer than this, as a router does.
+LONGEST_QUEUE = 0.2
 
 
 def enter_namespace(address):
@@ -33,21 +38,48 @@ def enter_namespace(address):
             fcntl.ioctl(control, request, packed)
         for request, number in ((SET_MTU, 9000), (SET_QUEUE, 10_000), (SET_FLAGS, 1)):
             fcntl.ioctl(control, request, struct.pack("16si20x", b"far", number))
+        fcntl.ioctl(control, SET_FLAGS, struct.pack("16si20x", b"lo", 1))
     return tun
 
 
-def relay(one, other, delay):
-    waiting, peer = collections.deque(), {one: other, other: one}
+def relay(one, other, delay, bits_per_second):
+    waiting = {one: collections.deque(), other: collections.deque()}  # by destination
+    peer, busy_until = {one: other, other: one}, {one: 0, other: 0}
     while True:
-        pause = max(0.001, waiting[0][0] - time.monotonic()) if waiting else None
+        due = [queue[0][0] for queue in waiting.values() if queue]
+        pause = max(0.001, min(due) - time.monotonic()) if due else None
         for tun in select.select(peer, [], [], pause)[0]:
-            due = time.monotonic() + delay
+            now = time.monotonic()
             with contextlib.suppress(BlockingIOError):
                 for _ in range(64):
-                    waiting.append((due, peer[tun], os.read(tun, 9100)))
+                    packet = os.read(tun, 9100)
+                    through = max(now, busy_until[tun]) + len(packet) * 8 / bits_per_second
+                    if through < now + LONGEST_QUEUE:
+                        busy_until[tun] = through
+                        waiting[peer[tun]].append((through + delay, packet))
         now = time.monotonic()
-        while waiting and waiting[0][0] <= now:
-            os.write(*waiting.popleft()[1:])
+        for tun, queue in waiting.items():
+            while queue and queue[0][0] <= now:
+                os.write(tun, queue.popleft()[1])
+
+
+class FarLink:
+    def __init__(self, ends, round_trip):
+        self._ends, self._round_trip, self._relay = ends, round_trip, None
+        self.cap(math.inf)
+        atexit.register(lambda: self._relay.kill())
+
+    def cap(self, bits_per_second):
+        if self._relay:
+            self._relay.kill()
+            self._relay.wait()
+        words = map(str, (*self._ends, self._round_trip / 2, bits_per_second))
+        self._relay = subprocess.Popen([sys.executable, __file__, *words], pass_fds=self._ends)
+
+
+def bytes_on_the_link():
+    counters = psutil.net_io_counters(pernic=True)["far"]
+    return counters.bytes_sent + counters.bytes_recv
 
 
 def move_away(host, round_trip):
@@ -55,11 +87,9 @@ def move_away(host, round_trip):
     host.stop()
     far = enter_namespace(HOST)
     host.sandbox.start(HOST)
-    ends = far, enter_namespace(CLIENT)
-    command = [sys.executable, __file__, *map(str, (*ends, round_trip / 2))]
-    atexit.register(subprocess.Popen(command, pass_fds=ends).kill)
     host.address = f"{host.user}@{HOST}:{host.port}"
+    return FarLink((far, enter_namespace(CLIENT)), round_trip)
 
 
 if __name__ == "__main__":
-    relay(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]))
+    relay(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]), float(sys.argv[4]))

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import psutil
 
-from tests import tools
 from tests.client import Client
 from tests.sshd import SshHost
 
@@ -33,26 +32,29 @@ def project():
 
 def timed(command, **options):
     began = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True, **options)
+    done = subprocess.run(command, capture_output=True, timeout=1800, **options)
+    assert done.returncode == 0, (command, done.stdout, done.stderr)
     return time.perf_counter() - began
 
 
-def paired(name, ours, theirs, rounds=5):
-    """Each callable returns its seconds. They take turns in a shuffled order."""
-    pairs = []
+def take_turns(sides, rounds):
+    """What each callable returned in each round. A round calls them in a shuffled order."""
+    results = [[] for _ in sides]
     for _ in range(rounds):
-        times = {side: side() for side in random.sample([ours, theirs], 2)}
-        pairs.append((times[ours], times[theirs]))
-    a, b = (statistics.median(side) for side in zip(*pairs, strict=True))
-    ratio = statistics.median(other / own for own, other in pairs)
-    print(f"| {name} | {a:.2f} s | {b:.2f} s | {ratio:.1f}x |", flush=True)
+        for number in random.sample(range(len(sides)), len(sides)):
+            results[number].append(sides[number]())
+    return results
 
 
-def rsync(host, source, target):
-    ssh = f"{tools.program('ssh')} -F /dev/null -p {host.port} -i {host.key}"
-    ssh += " -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
-    program = tools.installed("rsync") / "bin/rsync"
-    return timed([program, "-az", "-e", ssh, f"--rsync-path={program}", source, target])
+def speed_up(ours, theirs):
+    return statistics.median(other / own for own, other in zip(ours, theirs, strict=True))
+
+
+def paired(name, ours, theirs, rounds=5):
+    """Each callable returns its seconds."""
+    times = take_turns([ours, theirs], rounds)
+    a, b = map(statistics.median, times)
+    print(f"| {name} | {a:.2f} s | {b:.2f} s | {speed_up(*times):.1f}x |", flush=True)
 
 
 def weighed(client, host, *arguments):
@@ -99,18 +101,10 @@ def weigh_the_watchers(sandbox, seconds=60):
         print(f"{name}: {share:.2%} of a core, {process.memory_info().rss / 1e6:.0f} MB")
 
 
-def write_files(folder, count, size):
-    """Text-like files of random lengths around `size`, a thousand to a folder."""
+def write_files(folder, count, size, content=os.urandom):
+    """Files of random lengths around `size`, a thousand to a folder."""
     chance = random.Random(count)
-    pool = chance.randbytes(1 << 22).hex().encode()
     for number in range(count):
         if number % 1000 == 0:
             (inner := folder / f"part{number // 1000}").mkdir(parents=True)
-        start, length = chance.randrange(len(pool) - 2 * size), chance.randrange(2 * size)
-        (inner / f"file{number}.dat").write_bytes(b"%d" % number + pool[start : start + length])
-
-
-def write_noise(file, megabytes):
-    with file.open("wb") as stream:
-        for _ in range(megabytes):
-            stream.write(os.urandom(10**6))
+        (inner / f"file{number}.dat").write_bytes(content(chance.randrange(2 * size)))

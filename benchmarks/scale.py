@@ -1,29 +1,52 @@
-"""Time and memory as the work grows. It needs about 35 GB of free disk."""
+"""Time and memory as the work grows. It needs about 25 GB of free disk.
 
+`python -m benchmarks.scale [CASE...]`, where a case is a number of files, or a size such as 10GB.
+"""
+
+import os
 import shutil
+import sys
 import zipfile
 
-from benchmarks.harness import project, weighed, write_files, write_noise
+from benchmarks.harness import project, weighed, write_files
 from tests.client import SAMPLES, work_folder
 
-print("| Case | Time | Client | Agent |\n|---|---|---|---|")
-for count in (40_000, 400_000):
-    with project() as (client, host):
-        write_files(client.folder / "data", count, 500)
-        for case in ("up", "nothing changed"):
-            print(f"| {count:,} files, {case} | {weighed(client, host, 'train')} |", flush=True)
-        print(f"| {count:,} files, `down` | {weighed(client, host, 'down')} |", flush=True)
 
-for gigabytes in (1, 10):
+def many_files(count):
+    with project() as (client, host):
+
+        def show(case, *command):
+            print(f"| {count:,} files, {case} | {weighed(client, host, *command)} |", flush=True)
+
+        write_files(client.folder / "data", count, 500)
+        show("up", "train")
+        show("nothing changed", "train")
+        client.write("data/part0/file0.dat", "edited")
+        show("one edited", "train")
+        show("`down`", "down")
+        client("up")
+        (work_folder(host) / "outputs").mkdir(exist_ok=True)
+        write_files(work_folder(host) / "outputs/results", count, 500)
+        show("as many more as results, `fetch`", "fetch")
+
+
+def one_file(gigabytes):
     with project() as (client, host):
         client.outputs.mkdir(exist_ok=True)
         file = shutil.copy(SAMPLES / "untrained.keras", client.outputs / "step-1.keras")
-        write_noise(noise := client.folder.parent / "noise", gigabytes * 1000)
-        with zipfile.ZipFile(file, "a") as archive:
-            archive.write(noise, "assets/noise")
-        noise.unlink()
+        with (
+            zipfile.ZipFile(file, "a") as archive,
+            archive.open("assets/noise", "w", force_zip64=True) as noise,
+        ):
+            for _ in range(gigabytes * 1000):
+                noise.write(os.urandom(10**6))
         case = f"a {gigabytes} GB checkpoint"
         print(f"| {case}, `train --resume` | {weighed(client, host, 'train', '--resume')} |")
         file.unlink()
         print(f"| {case}, `fetch` | {weighed(client, host, 'fetch')} |", flush=True)
         assert file.stat().st_size == (work_folder(host) / "outputs/step-1.keras").stat().st_size
+
+
+print("| Case | Time | Client | Agent |\n|---|---|---|---|")
+for case in sys.argv[1:] or ["40000", "400000", "1GB", "10GB"]:
+    one_file(int(case[:-2])) if case.endswith("GB") else many_files(int(case))
