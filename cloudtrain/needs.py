@@ -4,6 +4,17 @@ from dataclasses import dataclass, field
 
 
 @dataclass
+class Demand:
+    """What the project's requirements say about the stack's framework."""
+
+    lines: list[str]  # as they are to be shown
+    versions: list[str]  # the known versions and series that they allow, the best first
+    wanted: list[str]  # the same as requirements, for an install
+    own_build: bool = False  # they bring it from somewhere else than PyPI
+    cpu_only: bool = False
+
+
+@dataclass
 class Needs:
     stack: str
     python: str | None
@@ -14,3 +25,4 @@ class Needs:
     data: dict[str, str]
     mirrors: dict[str, str]
     versions: list[str] = field(default_factory=list)  # as an earlier machine resolved them
+    demand: Demand | None = None

@@ -10,7 +10,7 @@ from cloudtrain.errors import UsageError
 from cloudtrain.spelling import nearest
 from cloudtrain.state import CONFIG_FILE
 
-TEMPLATES = ("keras", "object-detection")
+TEMPLATES = ("keras", "object-detection", "pytorch")
 _CODE = (".py", ".ipynb", ".sh")
 
 

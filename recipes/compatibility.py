@@ -18,6 +18,10 @@ def dotted(version: Version) -> str:
     return ".".join(map(str, version))
 
 
+def span(ends: tuple[Version, Version]) -> str:
+    return " to ".join(dict.fromkeys(map(dotted, ends)))
+
+
 @dataclass
 class Architecture:
     name: str
@@ -34,24 +38,55 @@ class Architecture:
 class Release:
     series: tuple[Version, Version]
     pythons: tuple[Version, Version]
-    keep: str
-    cuda: str
-    cudnn: str
-    oldest_driver: int
-    architectures: tuple[str, str]
+    keep: list[str] = field(default_factory=list)
+    cuda: str = ""
+    cudnn: str = ""
+    oldest_driver: int = 0
+    architectures: tuple[str, str] | None = None
     cuda_lock: str | None = None
     conda: list[str] = field(default_factory=list)
-    gpu_package: str = "tensorflow"
+    gpu_package: str | None = None
 
     def runs_on(self, architecture: Architecture) -> bool:
+        if not self.architectures:
+            return False
         names = [each.name for each in TABLE.architectures]
         first, last = map(names.index, self.architectures)
         return first <= names.index(architecture.name) <= last
+
+    @property
+    def each_series(self) -> list[str]:
+        """Newest first."""
+        (major, first, *_), (_, last) = self.series
+        return [f"{major}.{minor}" for minor in range(last, first - 1, -1)]
+
+
+@dataclass
+class Framework:
+    title: str
+    module: str
+    packages: list[str]
+    releases: list[Release]
+    beside: list[str] = field(default_factory=list)
+    companions: dict[str, dict[str, str]] = field(default_factory=dict)
+    own_build: str | None = None
+
+    def release(self, version: str) -> Release | None:
+        """Of a version, or of a series."""
+        number = parse_version(version)[:3]
+        fits = (r for r in self.releases if r.series[0][: len(number)] <= number)
+        return next((r for r in fits if number[:2] <= r.series[1]), None)
+
+    @property
+    def probe(self) -> str:
+        """The name of its script."""
+        return f"framework_{self.title.lower()}.py"
 
 
 @dataclass
 class StackRow:
     versions: list[str] = field(default_factory=list)
+    framework: str = ""
     lock: str = ""
     any_version: bool = False
     detection: bool = False
@@ -60,12 +95,8 @@ class StackRow:
 @dataclass
 class Table:
     architectures: list[Architecture]
-    releases: list[Release]
+    frameworks: dict[str, Framework]
     stacks: dict[str, StackRow]
-
-    def release(self, version: str) -> Release | None:
-        series = parse_version(version)[:2]
-        return next((r for r in self.releases if r.series[0] <= series <= r.series[1]), None)
 
     def by_capability(self, capability: Version) -> Architecture:
         return [each for each in self.architectures if each.capability <= capability][-1]

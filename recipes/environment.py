@@ -10,6 +10,8 @@ from cloudtrain.recipes.site import Site, Step
 from cloudtrain.recipes.stacks import Stack
 from cloudtrain.transfer.manifest import hash_block
 
+_WITH_OVERRIDES = 'exec "$@" --overrides <(echo "$0")'
+
 
 @dataclass
 class Environment:
@@ -72,7 +74,7 @@ class Environment:
         unusable = f"Can't use the Python {base} on {site.host.name}. Correct `python`."
         venv = [uv.path(site), "venv", "--quiet", "--python", base, self.folder]
         site.must([*venv, "--clear"], unusable)
-        if not stack.version:
+        if stack.interpreter or not stack.spec.framework:
             site.must([base, "-c", script_text("share_packages.py"), self.folder], unusable)
         pins = "\n".join(stack.pins or stack.wanted).encode()
         site.must(self.install("--requirements", "-"), self.problem, stdin=pins)
@@ -93,11 +95,17 @@ class Environment:
         self.site.must(
             self._wanted(),
             f"Can't install {self.requirements or self.stack.label} on {self.site.host.name}. "
-            "Correct what uv names below, then run `cloudtrain up` again. "
-            "The framework's version is chosen with `stack`, as in `tensorflow==2.19.1`.",
+            "Correct what uv names below, then run `cloudtrain up` again."
+            + " To change the framework's version, pin it in the requirements."
+            * bool(self.stack.version),
             cwd=self.work,
         )
 
     def _wanted(self, *options: str) -> list[str]:
         listed = [f"--requirements={self.requirements}"] if self.requirements else []
-        return self.install(*options, *listed, *self.stack.wanted)
+        command = self.install(*options, *listed, *self.stack.wanted)
+        if not (listed and self.stack.left_out):
+            return command
+        # An override that never applies takes a package out. uv wants a file, and stdin is in use.
+        never = "\n".join(f"{name}; sys_platform == 'never'" for name in self.stack.left_out)
+        return ["bash", "--norc", "-c", _WITH_OVERRIDES, never, *command]

@@ -58,7 +58,8 @@ def choose(facts: Facts, model: str, number: int) -> Choice:
 
     # The software must suit the oldest card, but a display card too old for any is passed over.
     known = sorted(filter(None, architectures), key=lambda each: each.capability)
-    usable = [each for each in known if any(release.runs_on(each) for release in TABLE.releases)]
+    releases = [each for framework in TABLE.frameworks.values() for each in framework.releases]
+    usable = [each for each in known if any(release.runs_on(each) for release in releases)]
     if not known or not known[-1].driver:
         raise CloudtrainError(
             f"The NVIDIA GPU of {facts.host} is too old for CUDA 10, or unknown to us. "
@@ -74,14 +75,17 @@ def choose(facts: Facts, model: str, number: int) -> Choice:
 
 def check(site: Site, execute: list[str], stack: Stack, *, gpu: bool) -> None:
     """A real convolution on each GPU: through the framework, or else the driver alone."""
-    has_framework = bool(stack.spec.row.versions)
-    if not (gpu or has_framework):
+    framework, processor = stack.spec.framework, "gpu" if gpu else "cpu"
+    if framework:
+        what, script = framework.title, "check_framework.py"
+        arguments = [script_text(framework.probe), what, processor, stack.version]
+    elif gpu:
+        what, script, arguments = "the driver", "check_driver.py", [processor]
+    else:
         return
-    what = "TensorFlow" if has_framework else "the driver"
-    program = script_text("check_tensorflow.py" if has_framework else "check_driver.py")
-    with site.console.working(f"Checking {what} on the {'GPU' if gpu else 'CPU'}"):
+    with site.console.working(f"Checking {what} on the {processor.upper()}"):
         site.must(
-            [*execute, "python", "-I", "-c", program, "gpu" if gpu else "cpu", stack.version],
+            [*execute, "python", "-I", "-c", script_text(script), *arguments],
             f"The check of {what} on {site.host.name} failed. Mend what it names below"
             + (f", {OR_CPU}" if gpu else "."),
         )

@@ -28,7 +28,8 @@ class Software:
     @property
     def stack(self) -> Stack:
         """Raises ValueError."""
-        return choose_stack(parse_stack(self.needs.stack), self.needs.python, self.gpus.target)
+        needs = self.needs
+        return choose_stack(parse_stack(needs.stack), needs.python, self.gpus.target, needs.demand)
 
     def driver_steps(self, *, may_install: bool) -> list[Step]:
         choice = self.gpus

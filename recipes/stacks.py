@@ -1,22 +1,30 @@
-"""From `stack`, `python` and the GPU to the exact software to install."""
+"""From `stack`, `python`, the requirements and the GPU to the exact software to install."""
 
 import re
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from typing import NamedTuple
 
+from cloudtrain.needs import Demand
 from cloudtrain.recipes.compatibility import (
     TABLE,
     Architecture,
+    Framework,
     Release,
     StackRow,
     Version,
-    dotted,
     parse_version,
+    span,
 )
 from cloudtrain.spelling import nearest
 
 _ANY_PYTHON = ((3, 7), (3, 14))
+
+
+class StackError(ValueError):
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key  # the config's, where the cause lies
 
 
 class Target(NamedTuple):
@@ -38,6 +46,10 @@ class Spec:
     def row(self) -> StackRow:
         return TABLE.stacks[self.name]
 
+    @property
+    def framework(self) -> Framework | None:
+        return TABLE.frameworks.get(self.row.framework)
+
     def __str__(self) -> str:
         pin = f"=={self.version}" if self.version else ""
         return self.name + pin + (f" @ {self.source}" if self.source else "")
@@ -47,21 +59,23 @@ class Spec:
 class Stack:
     spec: Spec
     pythons: tuple[Version, Version]
-    version: str = ""  # of TensorFlow; empty if we install none
+    version: str = ""  # of the framework; empty if we install none
     release: Release | None = None  # with it, the CUDA libraries are installed
     interpreter: str | None = None  # the host's own, whose packages are used as they are
     wanted: list[str] = field(default_factory=list)  # what requirements must agree with
     pins: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # packages that would overwrite ours
 
     @property
     def label(self) -> str:
-        if self.interpreter or not self.version:
+        framework, release = self.spec.framework, self.release
+        if self.interpreter or not framework:
             return f"an environment on {self.interpreter or 'Python'}"
+        if not self.version:
+            return f"an environment for your own build of {framework.title}"
         api = "the Object Detection API on " if self.spec.row.detection else ""
-        cuda = (
-            f" with CUDA {self.release.cuda} and cuDNN {self.release.cudnn}" if self.release else ""
-        )
-        return f"{api}TensorFlow {self.version}{cuda}"
+        cuda = f" with CUDA {release.cuda} and cuDNN {release.cudnn}" if release else ""
+        return f"{api}{framework.title} {self.version}{cuda}"
 
 
 def parse_stack(text: str) -> Spec:
@@ -74,69 +88,90 @@ def parse_stack(text: str) -> Spec:
     if source and not spec.row.detection:
         raise ValueError("only the Object Detection API takes `@ SOURCE`. Remove it.")
     # 2.14 means the 2.14.1 that we have tried.
-    locked = [each for each in spec.row.versions if f"{each}.".startswith(f"{version}.")]
+    locked = [each for each in spec.row.versions if is_within(each, version)]
     if not pinned or locked:
         return replace(spec, version=locked[0] if pinned else "")
-    if (
-        spec.row.any_version
-        and re.fullmatch(r"\d+\.\d+(\.\d+)?", version)
-        and TABLE.release(version)
-    ):
+    if not (framework := spec.framework):
+        raise ValueError(f"`{name}` has no version. Remove it.")
+    well_formed = re.fullmatch(r"\d+\.\d+(\.\d+)?", version)
+    if spec.row.any_version and well_formed and framework.release(version):
         return spec
-    raise ValueError(f"there is no such version. {_choices(spec, TABLE.releases)}")
+    raise ValueError(f"there is no such version. {_choices(spec, framework, None)}")
 
 
-def choose_stack(spec: Spec, python: str | None, target: Target | None) -> Stack:
-    """Raises ValueError, with the versions that can work, if the config's can't."""
+def is_within(version: str, series: str) -> bool:
+    return f"{version}.".startswith(f"{series}.")
+
+
+def choose_stack(
+    spec: Spec, python: str | None, target: Target | None, demand: Demand | None = None
+) -> Stack:
+    """Raises StackError, with the versions that can work, if the project's can't."""
     if python and not python[0].isdigit():
         return Stack(spec, _ANY_PYTHON, interpreter=python, wanted=["pip"])
     asked = parse_version(python or "")[:2]
-    if not spec.row.versions:
-        if asked and not _ANY_PYTHON[0] <= asked <= _ANY_PYTHON[1]:
-            raise ValueError("we install Python 3.7 to 3.14. Choose one of those.")
-        return Stack(spec, (asked, asked) if asked else _ANY_PYTHON, wanted=["pip"])
+    if not (framework := spec.framework) or (demand and demand.own_build):
+        return _without_a_framework(spec, asked, target, demand)
 
-    versions = [spec.version] if spec.version else spec.row.versions
-    releases = {version: release for version in versions if (release := TABLE.release(version))}
+    versions = demand.versions if demand else [spec.version] if spec.version else spec.row.versions
+    releases = {version: release for version in versions if (release := framework.release(version))}
     usable = {v: r for v, r in releases.items() if not _obstacle(r, target)}
     if not usable:
-        version, release = [*releases.items()][-1]
-        others = [each for each in TABLE.releases if not _obstacle(each, target)]
-        raise ValueError(
-            f"TensorFlow {version} {_obstacle(release, target)}. {_choices(spec, others)}"
-        )
+        raise _refusal(spec, framework, releases, target, demand)
     for version, release in usable.items():
         if not asked or release.pythons[0] <= asked <= release.pythons[1]:
-            pythons = (asked, asked) if asked else release.pythons
-            return _stack(spec, version, release, pythons, gpu=target is not None)
+            stack = Stack(spec, (asked, asked) if asked else release.pythons, version)
+            return _with_packages(stack, framework, release, demand, gpu=target is not None)
     version, release = next(iter(usable.items()))
-    span = " to ".join(dict.fromkeys(map(dotted, release.pythons)))
-    raise ValueError(f"TensorFlow {version} runs on Python {span}. Change or remove `python`.")
+    runs = f"{framework.title} {version} runs on Python {span(release.pythons)}"
+    raise StackError("python", f"{runs}. Change or remove `python`.")
 
 
 def lock_text(name: str) -> str:
     return (files("cloudtrain.recipes") / "locks" / name).read_text("utf-8")
 
 
-def _stack(
-    spec: Spec, version: str, release: Release, pythons: tuple[Version, Version], *, gpu: bool
+def _without_a_framework(
+    spec: Spec, asked: Version, target: Target | None, demand: Demand | None
 ) -> Stack:
-    if version in spec.row.versions:
-        wanted, pins = (_lines(f"{spec.row.lock}-{version}.{end}") for end in ("in", "txt"))
+    if asked and not _ANY_PYTHON[0] <= asked <= _ANY_PYTHON[1]:
+        raise StackError("python", "we install Python 3.7 to 3.14. Choose one of those.")
+    pythons = _ANY_PYTHON
+    if demand and spec.framework:
+        if target and demand.cpu_only:
+            raise StackError(
+                "requirements",
+                f"{_quoted(demand)} is a build for the CPU alone, and the machine has a GPU. "
+                "Ask for the plain package, or set `machine.gpu: none`.",
+            )
+        known = filter(None, map(spec.framework.release, demand.versions))
+        pythons = next(known, spec.framework.releases[0]).pythons
+    return Stack(spec, (asked, asked) if asked else pythons, wanted=["pip"])
+
+
+def _with_packages(
+    stack: Stack, framework: Framework, release: Release, demand: Demand | None, *, gpu: bool
+) -> Stack:
+    row, version, package = stack.spec.row, stack.version, framework.packages[0]
+    if version in row.versions:
+        wanted, pins = (_lines(f"{row.lock}-{version}.{end}") for end in ("in", "txt"))
     else:
         exact = version if version.count(".") == 2 else f"{version}.*"
-        wanted, pins = [f"tensorflow=={exact}", "tensorboard", "pip", release.keep], []
-    if gpu:
-        package = release.gpu_package
-        if not (release.cuda_lock or release.conda):
-            package += "[and-cuda]"
+        wanted, pins = [f"{package}=={exact}", *framework.beside, "pip", *release.keep], []
+        # So that the first install takes the very version that the requirements will want.
+        wanted += demand.wanted if demand else []
+    if gpu and (chosen := release.gpu_package):
         wanted, pins = (
-            [re.sub("^tensorflow==", f"{package}==", x) for x in y] for y in (wanted, pins)
+            [re.sub(f"^{package}(?=[=<>~!])", chosen, x) for x in y] for y in (wanted, pins)
         )
-        if release.cuda_lock:
-            wanted += _lines(f"{release.cuda_lock}.in")
-            pins += _lines(f"{release.cuda_lock}.txt")
-    return Stack(spec, pythons, version, release if gpu else None, wanted=wanted, pins=pins)
+        package = chosen.partition("[")[0]
+    if gpu and release.cuda_lock:
+        wanted += _lines(f"{release.cuda_lock}.in")
+        pins += _lines(f"{release.cuda_lock}.txt") if pins else []
+    others = [each for each in framework.packages if each != package]
+    return replace(
+        stack, release=release if gpu else None, wanted=wanted, pins=pins, left_out=others
+    )
 
 
 def _lines(name: str) -> list[str]:
@@ -144,6 +179,8 @@ def _lines(name: str) -> list[str]:
 
 
 def _obstacle(release: Release, target: Target | None) -> str | None:
+    if target and not release.architectures:
+        return "has no build for a GPU on PyPI"
     if target and not release.runs_on(target.architecture):
         return f"can't use this GPU ({target.architecture.name})"
     if target and target.driver < release.oldest_driver:
@@ -151,16 +188,75 @@ def _obstacle(release: Release, target: Target | None) -> str | None:
     return None
 
 
-def _choices(spec: Spec, releases: list[Release]) -> str:
-    """The stacks of the same kind that these releases allow."""
+def _refusal(
+    spec: Spec,
+    framework: Framework,
+    releases: dict[str, Release],
+    target: Target | None,
+    demand: Demand | None,
+) -> StackError:
+    choices = _choices(spec, framework, target, demand)
+    if demand and not releases:
+        if spec.version:
+            clash = f"{_quoted(demand)} does not go with `stack: {spec}`."
+            return StackError("requirements", f"{clash} Keep the version in only one of the two.")
+        return StackError(
+            "requirements",
+            f"we know no {framework.title} for this stack that goes with {_quoted(demand)}. "
+            f"{choices} With `stack: none`, the requirements are installed as they stand.",
+        )
+    version, release = [*releases.items()][0 if demand else -1]
+    why = f"{framework.title} {version} {_obstacle(release, target)}. {choices}"
+    if demand:
+        return StackError("requirements", f"they ask for {_quoted(demand)}, but {why}")
+    return StackError("stack", why)
+
+
+def _quoted(demand: Demand) -> str:
+    return " and ".join(f"`{line}`" for line in demand.lines)
+
+
+def _choices(
+    spec: Spec, framework: Framework, target: Target | None, demand: Demand | None = None
+) -> str:
+    """What does run on the target, in the words of the file that is to be changed."""
+    releases = [each for each in framework.releases if not _obstacle(each, target)]
     names = [
-        f"`{name}=={version}`"
+        f"`{framework.packages[0] if demand and name == spec.name else name}=={version}`"
         for name, row in TABLE.stacks.items()
         for version in row.versions
-        if row.lock == spec.row.lock and TABLE.release(version) in releases
+        if row.lock == spec.row.lock and framework.release(version) in releases
     ]
-    if not names:
-        return "No version can: choose another machine, or set `machine.gpu: none`."
-    spans = (" to ".join(dict.fromkeys(map(dotted, r.series))) for r in reversed(releases))
-    others = f" TensorFlow {', '.join(spans)} can be pinned." if spec.row.any_version else ""
-    return f"Use {' or '.join(names)}.{others}"
+    spans = ", ".join(map(span, _joined([each.series for each in reversed(releases)])))
+    others = f"{framework.title} {spans} can be pinned." if spans and spec.row.any_version else ""
+    if names or others:
+        return f"{f'Use {_either(names)}. ' if names else ''}{others}".strip()
+    return f"No version can. {_elsewhere(framework, target)}"
+
+
+def _elsewhere(framework: Framework, target: Target | None) -> str:
+    kinds = [a.name for a in TABLE.architectures if any(r.runs_on(a) for r in framework.releases)]
+    driver = min(each.oldest_driver for each in framework.releases if each.architectures)
+    fitting = [
+        f"`{name}`"
+        for name, other in TABLE.frameworks.items()
+        if any(not _obstacle(each, target) for each in other.releases)
+    ]
+    return (
+        f"PyPI's {framework.title} runs on {kinds[0]} to {kinds[-1]}, from driver {driver}. "
+        "Choose such a machine, put another index's build in `requirements`, or set "
+        "`machine.gpu: none`." + (f" This GPU can run {_either(fitting)}." if fitting else "")
+    )
+
+
+def _either(names: list[str]) -> str:
+    return " or ".join(names)
+
+
+def _joined(runs: list[tuple[Version, Version]]) -> list[tuple[Version, Version]]:
+    """Those that follow each other, as one."""
+    joined: list[tuple[Version, Version]] = []
+    for first, last in runs:
+        follows = joined and joined[-1][1] == (first[0], first[1] - 1)
+        joined.append((joined.pop()[0] if follows else first, last))
+    return joined

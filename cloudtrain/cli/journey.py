@@ -17,7 +17,7 @@ def _exit_as(run: Run, json: bool) -> NoReturn:
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
-    template: Annotated[str, typer.Option(help="keras or object-detection.")] = "keras",
+    template: Annotated[str, typer.Option(help="keras, object-detection or pytorch.")] = "keras",
     json: Json = False,
 ) -> None:
     """Start a project, or add a config to existing code."""

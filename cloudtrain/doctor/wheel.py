@@ -10,6 +10,7 @@ from cloudtrain.recipes.probe import Facts
 
 # For releases that the table lacks: each CUDA's oldest driver, from the table's own source.
 _OLDEST_DRIVER = {9: 384, 10: 410, 11: 450, 12: 525, 13: 580}
+_TENSORFLOW = TABLE.frameworks["tensorflow"]
 
 
 class Problem(NamedTuple):
@@ -29,7 +30,7 @@ def how_to_install(about: About, *, gpu: bool) -> str:
 
 def built_with(about: About) -> tuple[Version, Version]:
     """Its CUDA and cuDNN; empty where unknown."""
-    release = TABLE.release(about.version)
+    release = _TENSORFLOW.release(about.version)
     # Windows writes 11.2 as 64_112.
     cuda, cudnn = about.cuda.removeprefix("64_"), about.cudnn.removeprefix("64_")
     cuda = f"{cuda[:2]}.{cuda[2:]}" if cuda.isdecimal() else cuda
@@ -61,7 +62,7 @@ def cpu_only(about: About) -> Problem | None:
 
 
 def obstacles(about: About, facts: Facts) -> Iterator[Problem]:
-    release, (cuda, _) = TABLE.release(about.version), built_with(about)
+    release, (cuda, _) = _TENSORFLOW.release(about.version), built_with(about)
     kinds, driver = hardware.architectures(facts), facts.cards[0].driver if facts.cards else 0
     name = f"TensorFlow {about.version}"
     if release and kinds and not any(map(release.runs_on, kinds)):
@@ -77,7 +78,7 @@ def obstacles(about: About, facts: Facts) -> Iterator[Problem]:
 
 
 def _another_version(architecture: Architecture, driver: int) -> str | None:
-    for release in TABLE.releases:
+    for release in _TENSORFLOW.releases:
         if release.runs_on(architecture) and not 0 < driver < release.oldest_driver:
             series, pythons = dotted(release.series[1]), " to ".join(map(dotted, release.pythons))
             return f"Install TensorFlow {series}, on Python {pythons}."
