@@ -19,7 +19,7 @@ import sys, zipfile, h5py
 def read(path):
     found = {}
     def add(name, item):
-        if isinstance(item, h5py.Dataset) and name.startswith("layers"):
+        if isinstance(item, h5py.Dataset) and name.startswith(("layers", "_layer")):
             found[name] = item[()]
     h5py.File(zipfile.ZipFile(path).open("model.weights.h5")).visititems(add)
     return found

@@ -201,11 +201,15 @@ def main() -> int:
     strategy = choose_strategy()
     if args.batch_size < (devices := strategy.num_replicas_in_sync):
         sys.exit(f"--batch-size must be at least {devices}, one example for each device")
-    if not strategy.cluster_resolver or strategy.extended.should_checkpoint:
-        return train(strategy, args, OUTPUTS)
     # A save can need every machine to take part. Only the first one's files and log are kept.
-    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(None):
-        return train(strategy, args, Path(scratch))
+    first = not strategy.cluster_resolver or strategy.extended.should_checkpoint
+    log = sys.stdout if first else None
+    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(log):
+        code = train(strategy, args, OUTPUTS if first else Path(scratch))
+    # Wait for the other machines, which would take an early exit for a crash.
+    zeros = strategy.experimental_distribute_values_from_function(lambda _: tf.zeros(()))
+    strategy.reduce("SUM", zeros, axis=None)
+    return code
 
 
 if __name__ == "__main__":

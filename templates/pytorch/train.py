@@ -181,7 +181,7 @@ def main() -> int:
             events.add_scalar("loss", loss, step)
             print(f"step {step} loss {loss:.4f}", flush=True)
     if PROCESSES > 1:
-        total(0)  # wait for the save: once one process has failed, torchrun ends the others
+        dist.barrier()  # wait for the save: once one process has failed, torchrun ends the others
         dist.destroy_process_group()
 
     if RANK == 0:
