@@ -57,6 +57,8 @@ class Console:
         self._quiet = quiet
         self._log_to = log_to
         self._live: Progress | None = None
+        self._turn = threading.RLock()
+        self._thread = threading.local()
         self._bars = BarThinner()
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
@@ -64,13 +66,24 @@ class Console:
     def interactive(self) -> bool:
         return all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
 
+    @contextlib.contextmanager
+    def speaking_for(self, rank: int) -> Iterator[None]:
+        """This thread serves one node of several: its lines are marked, and it animates nothing."""
+        self._thread.mark = f"[node {rank}] "
+        yield
+        del self._thread.mark
+
     def say(self, text: str) -> None:
         if not self._quiet:
             with self._paused():
-                print(wrapped(text, stream=sys.stderr), file=sys.stderr, flush=True)
+                print(wrapped(self._mark + text, stream=sys.stderr), file=sys.stderr, flush=True)
 
     def log(self, data: bytes) -> None:
         """Pass on a command's output, in parts that may end inside a character."""
+        if self._mark:
+            for line in data.decode(errors="replace").splitlines():
+                self.say(line)
+            return
         stream, text = self._log_to or sys.stdout, self._decoder.decode(data)
         if not self._quiet:
             print(
@@ -135,11 +148,15 @@ class Console:
         with self._showing(what, total, *columns) as bar:
             yield lambda size: bar.advance(bar.task_ids[0], size)
 
+    @property
+    def _mark(self) -> str:
+        return getattr(self._thread, "mark", "")
+
     def _animates(self) -> bool:
-        return not self._quiet and sys.stderr.isatty()
+        return not (self._quiet or self._mark) and sys.stderr.isatty()
 
     def _plain_progress(self, what: str, total: int) -> Callable[[int], None]:
-        done, shown, lock = 0, time.monotonic(), threading.Lock()
+        done, shown, lock, what = 0, time.monotonic(), threading.Lock(), self._mark + what
 
         def advance(size: int) -> None:
             nonlocal done, shown
@@ -166,7 +183,7 @@ class Console:
             redirect_stderr=False,
         )
         bar.add_task(what, total=total)
-        with self._paused(), bar:
+        with self._hidden(), bar:
             self._live = bar
             try:
                 yield bar
@@ -175,6 +192,12 @@ class Console:
 
     @contextlib.contextmanager
     def _paused(self) -> Iterator[None]:
+        """For one thread at a time."""
+        with self._turn, self._hidden():
+            yield
+
+    @contextlib.contextmanager
+    def _hidden(self) -> Iterator[None]:
         live, self._live = self._live, None
         if live:
             live.stop()

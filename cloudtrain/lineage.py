@@ -18,7 +18,7 @@ class Lineage:
 
     @classmethod
     def read(cls, file: Path) -> "Lineage":
-        return encoding.load_json(file, cls, _VERSION) if file.exists() else cls()
+        return encoding.load_json_if_there(file, cls, _VERSION) or cls()
 
     def write(self, file: Path) -> None:
         if self.ids and self != self.read(file):

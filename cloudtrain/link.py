@@ -1,13 +1,15 @@
 """The client's way to a machine and its agent, opened when first needed."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cached_property
 from types import TracebackType
+from typing import TypeVar
 
 from cloudtrain.agent.service import Service
 from cloudtrain.console import Console
-from cloudtrain.errors import CloudtrainError
+from cloudtrain.errors import CloudtrainError, UsageError
 from cloudtrain.hosts.base import Host
 from cloudtrain.lanes import Lanes
 from cloudtrain.providers import provider_for
@@ -16,6 +18,8 @@ from cloudtrain.recipes.probe import probe
 from cloudtrain.recipes.site import Site
 from cloudtrain.session import NoAgentError, Session
 from cloudtrain.state import CONFIG_FILE, MachineRecord, State, Visit, client_id
+
+T = TypeVar("T")
 
 
 class Link:
@@ -35,8 +39,37 @@ class Link:
     def hang_up(self) -> None:
         """The next use connects anew."""
         self._open.close()
-        for name in ("host", "site", "agent", "lanes"):
+        for name in ("host", "site", "agent", "lanes", "others"):
             self.__dict__.pop(name, None)
+
+    @cached_property
+    def others(self) -> "list[Link]":
+        """The other nodes, if this is the first of several."""
+        records = self.provider.other_nodes()
+        return [self._open.enter_context(Link(each, self.state, self.console)) for each in records]
+
+    def node(self, rank: int) -> "Link":
+        if not 0 <= rank <= len(self.others):
+            raise UsageError(f"There is no node {rank}: they go from 0 to {len(self.others)}.")
+        return [self, *self.others][rank]
+
+    def on_each(self, work: "Callable[[Link], T]", what: str, *, first: bool = True) -> list[T]:
+        """On all nodes at once, or on all but the first. `what` is shown if there are several."""
+        nodes = [self, *self.others] if first else self.others
+        if not self.others:
+            return [work(node) for node in nodes]
+
+        def serve(node: Link) -> T:
+            with self.console.speaking_for(node.machine.rank):
+                return work(node)
+
+        pool = ThreadPoolExecutor(len(nodes))
+        try:
+            with self.console.working(what, announce=False):
+                wait(results := [pool.submit(serve, node) for node in nodes])
+        finally:
+            pool.shutdown(wait=False)
+        return [result.result() for result in results]
 
     @cached_property
     def host(self) -> Host:

@@ -164,7 +164,7 @@ class Project:
             with self._space.link(state) as link, link.minding_the_bill():
                 result = down(link, yes=yes, newest=newest, discard=discard)
         home = f" The results are in {result.outputs}." if Path(result.outputs).exists() else ""
-        self.console.say(f"Done with {link.provider.label}.{home}")
+        self.console.say(f"Done with {link.provider.summary}.{home}")
         if total := costs.total(result, rented=link.provider.rents):
             self.console.say(total)
         return result
@@ -240,22 +240,22 @@ class Project:
             return stop(link, grace)
 
     @explained()
-    def ssh(self, command: Sequence[str] = (), forward: Sequence[str] = ()) -> int:
+    def ssh(self, command: Sequence[str] = (), forward: Sequence[str] = (), node: int = 0) -> int:
         """Run a command, or a shell, where and as the job runs. Returns its exit code."""
         from cloudtrain.hosts.tunnel import parse_forward
         from cloudtrain.verbs.shell import shell
 
         forwards = [parse_forward(each) for each in forward]
         with self._space.link_for_login() as link:
-            return shell(link, command, forwards)
+            return shell(link.node(node), command, forwards)
 
     @explained()
-    def ssh_config(self) -> str:
+    def ssh_config(self, node: int = 0) -> str:
         """A block for ~/.ssh/config, with which other programs reach the machine."""
         from cloudtrain.verbs.shell import ssh_config
 
         with self._space.link_for_login(lasting=True) as link:
-            return ssh_config(link)
+            return ssh_config(link.node(node))
 
     @contextlib.contextmanager
     def tensorboard(self, *, port: int | None = None) -> "Iterator[Board]":

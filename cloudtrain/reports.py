@@ -52,6 +52,7 @@ def status(status: Status) -> str:
         seen = status.progress and status.progress.step is not None
         job = outcome(replace(run, step=run.saved_step) if seen else run)
         rows += [("Job", job + stale), ("", run.command)]
+        rows += [("", run.cause)] if run.cause else []
         rows += [("", count_text(run.interruptions, "spot interruption"))] * bool(run.interruptions)
     if run and status.progress:
         currency = spend.currency if spend else None

@@ -23,6 +23,8 @@ class Run:
     resumed_from: str | None = None  # a checkpoint, relative to outputs
     first_step: int | None = None  # that checkpoint's
     limit: str | None = None  # the one that stopped it
+    cause: str | None = None  # on several nodes: which failed first, and how
+    gathered: bool = False  # and whether the first node has all that the others wrote
     interruptions: int = 0  # how often a new spot machine has taken it over
     log_joint: int = 0  # where the latest of them took up the log
     version: int = VERSION

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shutil
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,7 @@ from cloudtrain.spending.limits import Terms
 VERSION = 1
 CONFIG_FILE = "cloudtrain.yaml"
 _ID_FILE = ".cloudtrain/id"
+_SAVING = threading.Lock()  # each node is served by a thread
 
 
 def home() -> Path:
@@ -41,12 +43,18 @@ class MachineRecord:
     mirrors: dict[str, str] = field(default_factory=dict)
     root: str | None = None  # cloudtrain's folder on the host, once we have been there
     prepared: str | None = None  # a fingerprint of what the last finished set-up installed
-    has_gpu: bool = False  # whether that set-up proved one
+    gpus: int = 0  # how many that set-up proved
     touched: str | None = None  # the last run or login that may have written files there
     open_to_others: bool = False  # whether other programs have been given a login
     cloud: dict[str, str] = field(default_factory=dict)  # the provider's own notes
     terms: Terms = field(default_factory=Terms)  # the limits in force
     configured: dict[str, str] = field(default_factory=dict)  # the config's, as last seen
+    rank: int = 0
+    others: "list[MachineRecord]" = field(default_factory=list)  # the nodes after this first one
+
+    @property
+    def has_gpu(self) -> bool:
+        return self.gpus > 0
 
 
 @dataclass
@@ -86,8 +94,9 @@ class State:
     @property
     def last_run(self) -> Run | None:
         """As last seen. It has a file of its own, which needs no lock."""
-        file = self.folder / "last-run.json" if self.id else None
-        return encoding.load_json(file, Run, runs.VERSION) if file and file.exists() else None
+        if not self.id:
+            return None
+        return encoding.load_json_if_there(self.folder / "last-run.json", Run, runs.VERSION)
 
     def saw(self, run: Run | None) -> None:
         if run and run != self.last_run:
@@ -99,7 +108,8 @@ class State:
         shutil.rmtree(self.machine_folder, ignore_errors=True)
 
     def save(self) -> None:
-        encoding.save_json(self.folder / "state.json", self.record)
+        with _SAVING:
+            encoding.save_json(self.folder / "state.json", self.record)
 
     def name_machine(self, name: str) -> str:
         slug = "-".join(re.findall(r"[a-z0-9]+", name.lower()))[:20].strip("-")

@@ -1,5 +1,6 @@
 """Looking at, starting and stopping the two kinds of machine."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from botocore.exceptions import ClientError
@@ -19,36 +20,51 @@ _PHASES: dict[str, Phase] = {p: p for p in ("pending", "running", "stopping", "s
 
 
 class OnDemand:
-    """One instance, which keeps its disk while it is stopped."""
+    """An instance for each node, which keeps its disk while it is stopped."""
 
-    def __init__(self, cloud: Cloud) -> None:
+    def __init__(self, cloud: Cloud, rank: int = 0) -> None:
         self.cloud = cloud
+        self._rank = rank
 
     def look(self) -> "tuple[Phase, InstanceTypeDef | None]":
+        """At this node."""
         for found in instance.find(self.cloud):
-            return _PHASES.get(found["State"]["Name"], "gone"), found
+            if found["AmiLaunchIndex"] == self._rank:
+                return _PHASES.get(found["State"]["Name"], "gone"), found
         return "missing", None
 
+    def running(self) -> list[str]:
+        """The instances of all nodes that are on."""
+        return [each["InstanceId"] for each in self._in("pending", "running")]
+
     def start(self) -> None:
-        for found in instance.find(self.cloud)[:1]:
-            try:
-                # The listing may lag behind our last request.
-                with tolerating("IncorrectInstanceState"):
-                    self.cloud.ec2_once.start_instances(InstanceIds=[found["InstanceId"]])
-            except ClientError as error:
-                if code_of(error) not in CAUSES:
-                    raise
-                zone, cause = found["Placement"]["AvailabilityZone"], CAUSES[code_of(error)]
-                raise NoRoomError([Attempt(found["InstanceType"], zone, cause)]) from error
+        """All nodes, or none."""
+        if not (stopped := self._in("stopped")):
+            return
+        try:
+            # The listing may lag behind our last request.
+            with tolerating("IncorrectInstanceState"):
+                self.cloud.ec2_once.start_instances(InstanceIds=[i["InstanceId"] for i in stopped])
+        except ClientError as error:
+            if code_of(error) not in CAUSES:
+                raise
+            self._stop(
+                [name for name in self.running() if any(name == i["InstanceId"] for i in stopped)]
+            )
+            zone, cause = stopped[0]["Placement"]["AvailabilityZone"], CAUSES[code_of(error)]
+            raise NoRoomError([Attempt(stopped[0]["InstanceType"], zone, cause)]) from error
 
     def stop(self) -> None:
-        def try_to() -> None:
-            phase, found = self.look()
-            if found and phase in ("pending", "running"):
-                self.cloud.ec2.stop_instances(InstanceIds=[found["InstanceId"]])
+        self._stop(self.running())
 
-        # One that is still starting can't be stopped yet.
-        patiently(try_to, "IncorrectInstanceState")
+    def _stop(self, names: list[str]) -> None:
+        if names:
+            # One that is still starting can't be stopped yet.
+            stop = partial(self.cloud.ec2.stop_instances, InstanceIds=names)
+            patiently(stop, "IncorrectInstanceState")
+
+    def _in(self, *states: str) -> "list[InstanceTypeDef]":
+        return [each for each in instance.find(self.cloud) if each["State"]["Name"] in states]
 
 
 class Spot(OnDemand):

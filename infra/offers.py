@@ -34,6 +34,7 @@ class Offer:
     spot: bool
     prices: dict[tuple[str, str], Price]  # by place, where known
     vcpus: dict[str, int]  # by type
+    nodes: int  # prices and vCPUs are those of all together
 
     @property
     def types(self) -> list[str]:
@@ -107,7 +108,7 @@ def find_offers(config: Config, data_size: int) -> tuple[list[Offer], list[Attem
 
 
 def _offer(cloud: Cloud, config: Config, places: list[tuple[str, str]], data_size: int) -> Offer:
-    types, spot = list(dict(places)), config.machine.spot
+    types, spot, nodes = list(dict(places)), config.machine.spot, config.machine.nodes
     pages = cloud.ec2.get_paginator("describe_instance_types").paginate(InstanceTypes=types)  # type: ignore[arg-type]
     kinds = {str(k["InstanceType"]): k for page in pages for k in page["InstanceTypes"]}
     targets = {name: _inspect(config, kinds[name]) for name in types}
@@ -117,7 +118,7 @@ def _offer(cloud: Cloud, config: Config, places: list[tuple[str, str]], data_siz
     else:
         listed = prices.listed(cloud, types, state.price_cache())
         quoted = {place: listed[place[0]] for place in places if place[0] in listed}
-    known = {place: quoted[place] for place in places if place in quoted}
+    known = {place: quoted[place].times(nodes) for place in places if place in quoted}
     places.sort(key=lambda place: known[place].amount if place in known else math.inf)
 
     target = targets[places[0][0]]
@@ -127,8 +128,8 @@ def _offer(cloud: Cloud, config: Config, places: list[tuple[str, str]], data_siz
     disk = config.machine.disk or least + 2 * data_size // 10**9 + _ROOM_GIGABYTES
     if disk < least:
         raise config.error("machine.disk", f"image and project need {least} GB. Ask for more.")
-    vcpus = {name: kind["VCpuInfo"]["DefaultVCpus"] for name, kind in kinds.items()}
-    return Offer(cloud.region, places, image, disk, target, spot, known, vcpus)
+    vcpus = {name: kind["VCpuInfo"]["DefaultVCpus"] * nodes for name, kind in kinds.items()}
+    return Offer(cloud.region, places, image, disk, target, spot, known, vcpus, nodes)
 
 
 def _suiting_the_stack(

@@ -38,6 +38,9 @@ class Price(NamedTuple):
     def is_current(self) -> bool:
         return self.date == _today()
 
+    def times(self, nodes: int) -> "Price":
+        return self._replace(amount=self.amount * nodes)
+
 
 Table = dict[tuple[str, str], Price]  # by item and region
 

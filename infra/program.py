@@ -1,4 +1,4 @@
-"""The Pulumi program for one machine: an on-demand instance, or a spot group."""
+"""The Pulumi program for one project: on-demand instances, or a spot group."""
 
 import json
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ def machine(cloud: Cloud, offer: Offer, boot: dict[str, str]) -> None:
     resource("Role", (), ["Bucket"], spot="yes" if offer.spot else "")
     zones = json.dumps(sorted({zone for _, zone in offer.places}))
     network = resource("Network", ["vpc", "subnets"], ["Bucket"], zones=zones)
-    firewall = resource("Firewall", ["group"], (), vpc=network["vpc"])
+    firewall = resource("Firewall", ["group"], (), vpc=network["vpc"], nodes=str(offer.nodes))
     where: dict[str, pulumi.Input[str]] = {
         "places": json.dumps(offer.places),
         "subnets": network["subnets"],
@@ -42,6 +42,10 @@ def machine(cloud: Cloud, offer: Offer, boot: dict[str, str]) -> None:
         resource("Template", (), ["Role"], **what)
         resource("Group", (), ["Template"], **where)
     else:
-        instance = resource("Instance", ["instance", "type", "tried"], ["Role"], **what, **where)
+        after, what["nodes"] = ["Role"], str(offer.nodes)
+        if offer.nodes > 1:
+            resource("Placement", (), ["Bucket"])
+            after.append("Placement")
+        instance = resource("Instance", ["type", "tried"], after, **what, **where)
         for name, value in instance.items():
             pulumi.export(name, value)

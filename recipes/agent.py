@@ -12,7 +12,7 @@ from cloudtrain.transfer.manifest import hash_block
 
 _PYTHONS = ((3, 11), (3, 14))
 _PARTS = [
-    ("cloudtrain", "*.py agent/*.py agent/*.sh checkpoints/*.py"),
+    ("cloudtrain", "*.py agent/*.py agent/*.sh agent/nodes/*.py checkpoints/*.py"),
     ("cloudtrain", "metrics/*.py spending/*.py transfer/*.py"),
 ]
 # A spot machine's replacement runs the recipes on itself.

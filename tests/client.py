@@ -39,6 +39,12 @@ class Client:
         machine = {"provider": "ssh", "host": server.address, "identity_file": str(server.key)}
         return self.configure(machine=machine | keys)
 
+    def use_all(self, servers, **keys):
+        """They all take the first one's key."""
+        for server in servers[1:]:
+            shutil.copy(servers[0].home / ".ssh/authorized_keys", server.home / ".ssh")
+        return self.use(servers[0], host=[each.address for each in servers], **keys)
+
     def write(self, name, content=""):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -66,6 +66,8 @@ def test_the_documented_policy_is_enough_with_no_default_vpc_and_all_of_it_is_ne
         "ListBucket",
         "ListAllMyBuckets",
         "DeleteObject",
+        "CreatePlacementGroup",  # test_nodes.py has these two
+        "DeletePlacementGroup",
     }
     assert granted - implied <= {call.action for call in rig.calls}
 

@@ -36,9 +36,10 @@ def of_login(place: Place) -> dict[str, str]:
     return env | {"PATH": f"{env.get('PATH', os.defpath)}:/usr/sbin:/sbin"}
 
 
-def activated(place: Place) -> dict[str, str]:
+def activated(place: Place, ours: dict[str, str] | None = None) -> dict[str, str]:
+    """`ours` outrank the login's variables, and give way to the project's."""
     stored = _load(place)
-    env = {**os.environ, **stored.login, "PYTHONUNBUFFERED": "1"}
+    env = {**os.environ, **stored.login, "PYTHONUNBUFFERED": "1", **(ours or {})}
     env.pop("PYTHONHOME", None)
     env |= stored.project
     # Frameworks that miss the CUDA libraries of their own wheels only warn, then use the CPU.
@@ -56,6 +57,12 @@ def activated(place: Place) -> dict[str, str]:
     return env | {"VIRTUAL_ENV": str(place.env), "CLOUDTRAIN_OUTPUT_DIR": str(place.output_dir)}
 
 
+def process_count(env: dict[str, str], gpus: int) -> int:
+    """One for each GPU that the job sees, or one in all."""
+    shown = env.get("CUDA_VISIBLE_DEVICES")
+    return max(1, gpus if shown is None else min(gpus, len(shown.strip(", ").split(","))))
+
+
 def execute(place: Place, command: list[str]) -> NoReturn:
     """Become `command`, in the work folder and the job's environment."""
     place.output_dir.mkdir(parents=True, exist_ok=True)
@@ -67,7 +74,7 @@ def execute(place: Place, command: list[str]) -> NoReturn:
 
 def _load(place: Place) -> _Variables:
     file = place.home / "variables.json"
-    return encoding.load_json(file, _Variables, _VERSION) if file.exists() else _Variables()
+    return encoding.load_json_if_there(file, _Variables, _VERSION) or _Variables()
 
 
 def versions(place: Place, *, own_only: bool = False) -> tuple[str | None, list[str]]:

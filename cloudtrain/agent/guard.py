@@ -136,7 +136,7 @@ class Guard:
                 os.kill(supervisor, signal.SIGTERM)
         while activity.has_job(place) and folder and folder.supervisor():
             time.sleep(0.1)
-        if self._rental:
+        if self._rental and self._rental.leads:
             from cloudtrain.agent.backup import Backup
 
             self._saved = Backup(place, self._rental, print).finish(

@@ -22,5 +22,4 @@ class BackupHealth:
 
     @classmethod
     def of(cls, place: Place) -> "BackupHealth":
-        file = cls.file(place)
-        return encoding.load_json(file, cls, _VERSION) if file.exists() else cls()
+        return encoding.load_json_if_there(cls.file(place), cls, _VERSION) or cls()

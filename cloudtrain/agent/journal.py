@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import threading
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from cloudtrain import checkpoints, encoding, notes, outputs, runs
 from cloudtrain.agent import processes, safeguard, shelter
+from cloudtrain.agent.nodes import awaited
 from cloudtrain.agent.place import Place
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.logs import LogFiles
@@ -90,10 +92,24 @@ class RunFolder:
             time.sleep(0.02)
         return run
 
+    def stop_soon(self, grace: float, limit: str | None = None) -> None:
+        """For the supervisor, which must go on to record the end."""
+
+        def stop() -> None:
+            with contextlib.suppress(CloudtrainError):
+                self.stop(grace, limit)
+
+        threading.Thread(target=stop, daemon=True).start()
+
     @property
     def stop_grace(self) -> float | None:
         """None unless someone has asked the job to stop."""
         return float(os.readlink(self._stop)) if self._stop.is_symlink() else None
+
+    @property
+    def limit(self) -> str | None:
+        """The one that it is being stopped at."""
+        return os.readlink(self._limit) if self._limit.is_symlink() else None
 
     def save_progress(self, progress: Progress) -> None:
         # Not synced: it is written often, and is of no use after a crash.
@@ -130,6 +146,7 @@ class RunFolder:
         return replace(run, step=max(known, default=None), saved_step=saved)
 
     def finish(self, run: Run) -> Run:
+        awaited.close(self.place.home)
         # If this fails, the copy stays, and the next launch tries again.
         with contextlib.suppress(OSError):
             shelter.take_down(self.place)
@@ -137,8 +154,7 @@ class RunFolder:
                 with self.log.file(self.log.starts()[-1]).open("a") as log:
                     print(f"[cloudtrain] Put back {run.resumed_from}, which was lost.", file=log)
         run = replace(self.with_steps(run), ended=run.ended or time.time())
-        if run.state == "stopped" and self._limit.is_symlink():
-            run.limit = os.readlink(self._limit)
+        run.limit = (self.limit or run.limit) if run.state == "stopped" else None
         with contextlib.suppress(OSError):
             self.publish(run)
         self.save(run)

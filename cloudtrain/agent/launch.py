@@ -11,6 +11,8 @@ from pathlib import Path
 from cloudtrain import checkpoints, encoding, outputs
 from cloudtrain.agent import environment, safeguard, shelter
 from cloudtrain.agent.journal import RunFolder
+from cloudtrain.agent.nodes import awaited
+from cloudtrain.agent.nodes.team import Team
 from cloudtrain.agent.place import Place
 from cloudtrain.checkpoints import Checkpoint
 from cloudtrain.errors import CloudtrainError
@@ -31,6 +33,8 @@ class Job:
     files: dict[str, str]  # texts to write into the work folder first
     notes: Notes
     needs: Needs | None = None  # for a spot machine's replacement
+    gpus: int = 0
+    team: Team | None = None  # on several nodes
     version: int = 1
 
 
@@ -56,11 +60,17 @@ def get_ready(place: Place, run: Run, job: Job) -> list[str]:
     safeguard.settle(place, run)  # after a reboot, the same run has a protected copy already
     run.resumed_from = run.first_step = None
     notes = _resume(place, run) if job.resume else []
-    if run.resumed_from and job.resume_args:
-        path = str(place.output_dir / run.resumed_from)
-        run.command += " " + shlex.join(w.replace("{checkpoint}", path) for w in job.resume_args)
+    run.command = command(place, run, job)
+    awaited.clear(place.home)
     shelter.build(place)
     return notes
+
+
+def command(place: Place, run: Run, job: Job) -> str:
+    if not (run.resumed_from and job.resume_args):
+        return job.command
+    path = str(place.output_dir / run.resumed_from)
+    return f"{job.command} {shlex.join(w.replace('{checkpoint}', path) for w in job.resume_args)}"
 
 
 def write_files(place: Place, texts: dict[str, str]) -> None:

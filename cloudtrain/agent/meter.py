@@ -28,8 +28,7 @@ def backstop_file(place: Place) -> Path:
 
 
 def read_terms(place: Place) -> Terms | None:
-    file = terms_file(place)
-    return encoding.load_json(file, Terms, limits.VERSION) if file.exists() else None
+    return encoding.load_json_if_there(terms_file(place), Terms, limits.VERSION)
 
 
 def read_account(place: Place) -> Account | None:
@@ -92,7 +91,7 @@ class Meter:
             encoding.save_json(self._place.home / "account.json", self.account)
             write_atomically(backstop_file(self._place), line.encode())
         with contextlib.suppress(Exception):
-            if self._rental:
+            if self._rental and self._rental.leads:
                 self._rental.books.note(self.stint)
                 self._rental.books.set_backstop(line)
 
@@ -100,7 +99,9 @@ class Meter:
         terms, start, rental = self.account.terms, time.time(), self._rental
         if rental:
             terms = _newer(terms, self._bucket_terms(rental))
-            self.account = rental.books.account(terms)
+            self.account.terms = terms
+            if rental.leads:
+                self.account = rental.books.account(terms)
             ends = (stint.end for stint in self.account.stints)
             start = min(start, max([psutil.Process(1).create_time(), *ends]))
         stint = Stint(terms.serial, start, start, boot=_boot(), price=terms.price)
@@ -109,7 +110,7 @@ class Meter:
             # The machine before this one met a limit, and its group did not hear of it.
             if self.account.outcome in limits.LIMITS:
                 stint.outcome = self.account.outcome
-        if rental:
+        if rental and rental.leads:
             rental.books.claim(stint)
         (self._place.home / "stop.json").unlink(missing_ok=True)
         self.account.stints.append(stint)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cloudtrain import checkpoints, outputs
+from cloudtrain.agent.nodes import awaited
 from cloudtrain.files import write_atomically
 from cloudtrain.transfer.staging import Staging
 from cloudtrain.transfer.tree import Tree
@@ -61,10 +62,11 @@ class Place:
         return Tree(self.work, self.outputs, self.home / index, staging)
 
     def survey(self, *, writing: bool) -> list[checkpoints.Checkpoint]:
-        return checkpoints.survey(
+        found = checkpoints.survey(
             self.output_dir,
             skip=[outputs.OWN],
             cache=self.home / "verdicts",
             pattern=self.pattern or None,
             writing=writing,
         )
+        return awaited.judged(self.home, self.output_dir, found)

@@ -22,6 +22,7 @@ class Rental:
     name: str  # of its bucket, and of all else
     region: str
     spot: bool
+    leads: bool = True  # the other nodes only read the terms from the bucket
     version: int = _VERSION
 
     @staticmethod
@@ -30,8 +31,7 @@ class Rental:
 
     @classmethod
     def of(cls, place: Place) -> "Rental | None":
-        file = cls.file(place)
-        return encoding.load_json(file, cls, _VERSION) if file.exists() else None
+        return encoding.load_json_if_there(cls.file(place), cls, _VERSION)
 
     @cached_property
     def cloud(self) -> "Cloud":

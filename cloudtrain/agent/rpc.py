@@ -1,5 +1,6 @@
 """Calls to the agent over one byte stream: compressed, typed messages, answered in order."""
 
+import io
 import os
 import sys
 import traceback
@@ -40,17 +41,27 @@ def serve(service: object, called: Callable[[str], None]) -> None:
     replies = open(os.dup(1), "wb")  # noqa: SIM115
     for descriptor in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-    reply = GREETING
+    replies.write(GREETING)
+    answer(service, sys.stdin.buffer.read, replies, called)
+
+
+def answer(
+    service: object,
+    read: Callable[[int], bytes],
+    replies: io.BufferedIOBase,
+    called: Callable[[str], None],
+) -> None:
+    """Until the requests end."""
     while True:
-        replies.write(reply)
         replies.flush()
         try:
-            name, arguments = read_frame(sys.stdin.buffer.read)
+            name, arguments = read_frame(read)
         except EOFError:
             return
         called(name)
         reply = frame(_answer(service, name, arguments))
         called(name)
+        replies.write(reply)
 
 
 def _answer(service: object, name: str, arguments: list[object]) -> tuple[int, object]:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from cloudtrain.logs import LogFiles
 from cloudtrain.masking import Masker
@@ -20,6 +20,8 @@ class Scribe:
     def __init__(self, log: LogFiles, secrets: Iterable[str]) -> None:
         self._log = log
         self._masker = Masker(secrets)
+        # Takes the job's output, and whether it is the last.
+        self.mark: Callable[[bytes, bool], bytes] = lambda data, final: data
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._start = max(log.starts(), default=0)
@@ -28,7 +30,7 @@ class Scribe:
         self._reader.start()
 
     def note(self, text: str) -> None:
-        self._write(f"[cloudtrain] {text}\n".encode(errors="replace"))
+        self.write(f"[cloudtrain] {text}\n".encode(errors="replace"))
 
     def close(self) -> None:
         """Once the job's processes are gone, take down the last that they wrote."""
@@ -39,15 +41,17 @@ class Scribe:
     def _copy(self) -> None:
         burst = 0.0
         while data := os.read(self._output, 1 << 16):
-            self._write(self._masker.feed(data))
+            self.write(self.mark(self._masker.feed(data), False))
             if len(data) > _TRICKLE:
                 burst = time.monotonic()
             elif time.monotonic() - burst > 1:
                 # Waking for every line would cost more than all else that the agent does.
                 self._closing.wait(_GATHER_SECONDS)
-        self._write(self._masker.flush())
+        self.write(self.mark(self._masker.flush(), True))
 
-    def _write(self, data: bytes) -> None:
+    def write(self, data: bytes) -> None:
+        if not data:
+            return
         # On a full disk, lines are lost rather than the job.
         with self._lock, contextlib.suppress(OSError):
             with self._log.file(self._start).open("ab") as file:

@@ -7,11 +7,12 @@ import signal
 import subprocess
 import threading
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from cloudtrain.agent import environment, processes
 from cloudtrain.agent.journal import RunFolder
-from cloudtrain.agent.launch import Job
+from cloudtrain.agent.launch import Job, command
+from cloudtrain.agent.nodes.team import Alone, Crew, Ending
 from cloudtrain.agent.observer import Observer
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.rental import Rental
@@ -37,7 +38,16 @@ class Supervisor:
         self._observer = Observer(self._folder, self._run, job.notes, self._over)
         self._verdict: RunState | None = None  # set when we end the job ourselves
         self._backup = None
-        if rental := Rental.of(place):
+        self._crew: Crew = Alone()
+        if job.team and job.team.rank:
+            from cloudtrain.agent.nodes.follower import Follower
+
+            self._crew = Follower(self._folder, self._run, job.team)
+        elif job.team:
+            from cloudtrain.agent.nodes.leader import Leader
+
+            self._crew = Leader(self._folder, self._run, job.team, self._scribe)
+        if (rental := Rental.of(place)) and rental.leads:
             # Only a rented machine has boto3.
             from cloudtrain.agent.backup import Backup
 
@@ -50,25 +60,26 @@ class Supervisor:
         watcher = threading.Thread(target=self._watch)
         watcher.start()
         try:
-            code = self._wait_for_job()
+            code = self._wait_for_job() if self._crew.assemble() else 128 + signal.SIGTERM
         finally:
             self._over.set()
 
-        state: RunState = "failed" if code else "succeeded"
         grace, we = self._folder.stop_grace, os.getpid()
+        state: RunState = "stopped" if grace is not None else "failed" if code else "succeeded"
+        self._crew.ended(ending := Ending(self._verdict or state, code, self._folder.limit))
         if grace is not None:
             # The shell is gone, but the trainer under it may still be saving.
-            state = "stopped"
             processes.end(self._job.id, we, grace, warn=False)
         elif self._verdict:
             processes.end(self._job.id, we, STOP_SECONDS, warn=False)
         else:
             processes.end(self._job.id, we, _LEFTOVER_GRACE)
         self._scribe.close()
+        run = replace(self._run, **asdict(self._crew.finish(ending)))
         self._check_restart(found := self._place.survey(writing=False))
         self._observer.saw(found)
         self._observer.look()
-        run = self._folder.finish(replace(self._run, state=self._verdict or state, exit_code=code))
+        run = self._folder.finish(replace(run, state=self._verdict or run.state))
         watcher.join()
         if self._backup:
             self._backup.finish(run)
@@ -76,14 +87,16 @@ class Supervisor:
     def _wait_for_job(self) -> int:
         if self._folder.stop_grace is not None or self._verdict:
             return 128 + signal.SIGTERM
-        place, run = self._place, self._run
-        env = environment.activated(place) | self._job.secrets | {processes.MARK: run.id}
+        place, run, order = self._place, self._run, self._job
+        env = environment.activated(place, order.team.variables() if order.team else None)
+        env.setdefault("PET_NPROC_PER_NODE", str(environment.process_count(env, order.gpus)))
+        env |= order.secrets | {processes.MARK: run.id}
         env.pop("CLOUDTRAIN_CHECKPOINT", None)
         if run.resumed_from:
             env["CLOUDTRAIN_CHECKPOINT"] = str(place.output_dir / run.resumed_from)
         # With pipefail, a trainer that is piped into tee still fails.
         job = subprocess.Popen(
-            ["bash", "--norc", "-o", "pipefail", "-c", run.command],
+            ["bash", "--norc", "-o", "pipefail", "-c", command(place, run, order)],
             cwd=place.work,
             env=env,
             stdin=subprocess.DEVNULL,

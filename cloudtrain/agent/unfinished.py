@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections.abc import Iterable
 
 import psutil
 
@@ -30,6 +31,16 @@ def unfinished(place: Place, files: Manifest) -> set[str]:
         changed = (status.st_size, status.st_mtime_ns) != (entry.size, entry.mtime_ns)
         if mode != "a" and (mode or changed):
             found.add(path)
+    return found
+
+
+def open_for_writing(place: Place, paths: Iterable[str]) -> set[str]:
+    modes, found = _open_files(place), set()
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            status = os.stat(f"{place.work}/{path}")
+            if (status.st_dev, status.st_ino) in modes:
+                found.add(path)
     return found
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cloudtrain.checkpoints import naming, paddle, verdicts
+from cloudtrain.checkpoints import naming, paddle, ranks, verdicts
 from cloudtrain.checkpoints.candidates import Candidate, candidates
 from cloudtrain.checkpoints.checkpoint import Checkpoint
 from cloudtrain.checkpoints.formats import FORMATS
@@ -79,7 +79,7 @@ def survey(
         )
     if cache and kept != known:
         verdicts.save(cache, kept)
-    return arrange(paddle.require_parts(found))
+    return arrange(ranks.require_all(paddle.require_parts(found)))
 
 
 def point_to(outputs: Path, checkpoint: Checkpoint) -> None:

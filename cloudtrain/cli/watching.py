@@ -62,14 +62,15 @@ def ssh(
         list[str] | None, typer.Option("-L", metavar="PORT[:HOST:PORT]", help="Forward a port.")
     ] = None,
     config: Annotated[bool, typer.Option("--config", help="Print an ssh config block.")] = False,
+    node: Annotated[int, typer.Option(help="Which of several machines, from 0.")] = 0,
 ) -> None:
     """Open a shell, or run a command, where the job runs."""
     if config and (command or forward):
         raise UsageError("--config only prints a block. Leave out the rest.")
     if config:
-        print(project().ssh_config(), end="")
+        print(project().ssh_config(node), end="")
     else:
-        raise typer.Exit(project().ssh(command or (), forward or ()))
+        raise typer.Exit(project().ssh(command or (), forward or (), node))
 
 
 @app.command()

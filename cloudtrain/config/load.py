@@ -20,10 +20,12 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "limits": Limits,
     "mirrors": Mirrors,
 }
+_RUNNERS = ("python", "python3", "bash", "sh", "torchrun")
 _SHAPES = {
     "string_type": "expected one value. Put it in quotes if it starts with [ or {, or has `: `.",
     "string_too_short": "it is empty. Give a value, or remove the line.",
     "bool_parsing": "expected true or false.",
+    "int_parsing": "expected a whole number.",
     "list_type": "expected a list of names, such as [first, second].",
     "dict_type": "expected indented `NAME: value` lines.",
     "model_type": "expected `key: value` lines, with a space after each colon.",
@@ -87,6 +89,16 @@ def check_machine(config: Config, root: Path) -> None:
         if not key_file.is_file():
             raise config.error("machine.identity_file", f"{key_file} is no file. Correct the path.")
         machine.identity_file = str(key_file)
+    if machine.provider == "ssh" and machine.nodes not in (1, len(machine.host)):
+        raise config.error("machine.nodes", "list that many machines under `host`, or remove it.")
+    if machine.provider == "local" and machine.nodes > 1:
+        raise config.error("machine.nodes", "several machines need `provider: aws` or `ssh`.")
+    if machine.provider == "aws" and machine.spot and machine.nodes > 1:
+        raise config.error(
+            "machine.spot",
+            "AWS takes spot machines back one by one, and each loss would stop all the others "
+            "while they bill on. Remove `spot`, or use one machine with more GPUs (`gpu: L4:4`).",
+        )
     if machine.provider == "aws" and machine.gpu == "none" and not machine.instance_type:
         raise config.error("machine.gpu", "with `none`, add a type: `instance_type: m6i.large`.")
 
@@ -136,7 +148,7 @@ def _script_of(command: str) -> str | None:
     """The project's file that a command starts with running, where that is plain to see."""
     with contextlib.suppress(ValueError, IndexError):
         words = shlex.split(command)
-        script = words[1] if words[0] in ("python", "python3", "bash", "sh") else words[0]
-        if script.endswith((".py", ".sh")) and script[0] not in "/~" and "$" not in script:
+        script = words[1] if words[0] in _RUNNERS else words[0]
+        if script.endswith((".py", ".sh")) and script[0] not in "/~-" and "$" not in script:
             return script if script != words[0] or "/" in script else None
     return None

@@ -23,15 +23,17 @@ from pydantic import (
 from cloudtrain.config.document import Document
 from cloudtrain.errors import UsageError
 from cloudtrain.hosts.address import parse_address
-from cloudtrain.recipes.stacks import Spec, Stack, Target, choose_stack, parse_stack
+from cloudtrain.needs import Demand
+from cloudtrain.recipes.stacks import Spec, Stack, StackError, Target, choose_stack, parse_stack
 from cloudtrain.spelling import nearest
 from cloudtrain.spending.money import parse_money
 
 PROVIDER_KEYS = {
     "local": (),
     "ssh": ("host", "identity_file", "dir", "price", "stop_command"),
-    "aws": ("regions", "instance_type", "disk", "ssh_cidr", "spot"),
+    "aws": ("regions", "instance_type", "disk", "ssh_cidr", "spot", "nodes"),
 }
+MOST_NODES = 64
 _GPU_WORDS = ("auto", "none", "any")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -122,12 +124,21 @@ def _variable_name(value: str) -> str:
     return value
 
 
-def _host(value: str) -> str:
+def _hosts(values: list[str]) -> list[str]:
     try:
-        parse_address(value)
+        named = [str(parse_address(value)) for value in values]
     except ValueError as error:
-        raise ValueError(f"{error}.") from None
-    return value
+        raise ValueError(f"{error}. For several machines, put each on a line after `- `.") from None
+    if twice := [name for name in named if named.count(name) > 1]:
+        raise ValueError(f"{twice[0]} is listed twice. One entry uses all of a machine's GPUs.")
+    _nodes(len(values) or 1)
+    return values
+
+
+def _nodes(number: int) -> int:
+    if not 1 <= number <= MOST_NODES:
+        raise ValueError(f"expected 1 to {MOST_NODES} machines.")
+    return number
 
 
 def _network(value: str) -> str:
@@ -170,7 +181,11 @@ class _Section(BaseModel):
 class Machine(_Section):
     provider: Annotated[Text, AfterValidator(lambda v: _one_of(v, list(PROVIDER_KEYS)))] = "local"
     gpu: Annotated[Text, AfterValidator(_gpu)] = "auto"
-    host: Annotated[Text, AfterValidator(_host)] | None = None
+    host: Annotated[
+        list[Text],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+        AfterValidator(_hosts),
+    ] = Field(default_factory=list)
     identity_file: Text | None = None
     dir: Text | None = None
     price: Money | None = None
@@ -180,6 +195,7 @@ class Machine(_Section):
     instance_type: Lower | None = None
     disk: Annotated[Gigabytes, Field(ge=8, le=16384)] | None = None
     ssh_cidr: Annotated[Text, AfterValidator(_network)] | None = None
+    nodes: Annotated[int, AfterValidator(_nodes)] = 1
 
     @property
     def wanted_gpu(self) -> Gpu:
@@ -222,6 +238,16 @@ class Config(_Section):
     def stack_spec(self) -> Spec:
         return parse_stack(self.stack)
 
+    @property
+    def demand(self) -> Demand | None:
+        """What `requirements` say about the framework's version."""
+        if not (self.requirements and self.stack_spec.framework):
+            return None
+        from cloudtrain.recipes import demand, requirements
+
+        listing = requirements.read(self._document.file.parent / self.requirements)
+        return demand.demand(self.stack_spec, listing, self.python)
+
     def read_secrets(self) -> dict[str, str]:
         if missing := [name for name in self.secrets if not os.environ.get(name)]:
             raise self.error("secrets", f"{', '.join(missing)} is not set here. Export it first.")
@@ -229,9 +255,9 @@ class Config(_Section):
 
     def choose_stack(self, target: Target | None) -> Stack:
         try:
-            return choose_stack(self.stack_spec, self.python, target)
-        except ValueError as error:
-            raise self.error("python" if "Python" in str(error) else "stack", str(error)) from None
+            return choose_stack(self.stack_spec, self.python, target, self.demand)
+        except StackError as error:
+            raise self.error(error.key, str(error)) from None
 
     def error(self, key: str, message: str) -> UsageError:
         """A mistake at a dotted key, with its file and line."""

@@ -24,6 +24,7 @@ from cloudtrain.results import MachineState, MachineStatus, Spend
 from cloudtrain.spending import books, costs
 from cloudtrain.spending.limits import Account, Stint, Terms
 from cloudtrain.spending.wishes import Wishes, require_budget
+from cloudtrain.state import MachineRecord
 from cloudtrain.transfer.bucket import Bucket
 from cloudtrain.waiting import attempts
 
@@ -39,6 +40,7 @@ _BACKUP_SECONDS = 1800
 _LISTING_SECONDS = 120
 # What a machine gets, past its limits, to hand over work that is only on its disk.
 _RESCUE_SECONDS = 6 * 3600
+_SHARED_NOTES = ("account", "region", "name", "type", "launched")
 _STATES: dict[str, tuple[MachineState, str | None]] = {
     "unmade": ("starting", "`up` did not finish. Run it again, or `cloudtrain down` to clean up."),
     "pending": ("starting", "It is booting. Run `cloudtrain up` to wait for it."),
@@ -51,7 +53,7 @@ _STATES: dict[str, tuple[MachineState, str | None]] = {
 
 class AwsProvider(Provider):
     rents = True
-    defining = ("gpu", "regions", "instance_type", "disk", "spot")
+    defining = ("gpu", "regions", "instance_type", "disk", "spot", "nodes")
 
     @property
     def spot(self) -> bool:
@@ -61,7 +63,25 @@ class AwsProvider(Provider):
     def label(self) -> str:
         notes = self.machine.cloud
         kind = "spot " * self.spot + notes.get("type", "machine")
+        if self.nodes > 1:
+            return f"node {self.machine.rank} of {self.summary}"
         return f"the {kind} in {notes.get('region', 'AWS')}"
+
+    @property
+    def nodes(self) -> int:
+        return int(self.machine.settings.get("nodes", 1))
+
+    @property
+    def summary(self) -> str:
+        notes = self.machine.cloud
+        kind, region = notes.get("type", "machine"), notes.get("region", "AWS")
+        return f"the group of {self.nodes} x {kind} in {region}" if self.nodes > 1 else self.label
+
+    def other_nodes(self) -> list[MachineRecord]:
+        shared = {key: value for key, value in self.machine.cloud.items() if key in _SHARED_NOTES}
+        for each in (others := super().other_nodes()):
+            each.cloud |= shared
+        return others
 
     @property
     def key_file(self) -> Path:
@@ -73,7 +93,7 @@ class AwsProvider(Provider):
 
     def bill(self) -> str:
         stops = costs.stopping(self.machine.terms)
-        return f"While it runs, {self.label} bills; it stops itself {stops}. {self._storage}"
+        return f"While it runs, {self.summary} bills; it stops itself {stops}. {self._storage}"
 
     # Getting it
 
@@ -83,14 +103,14 @@ class AwsProvider(Provider):
 
         if "launched" not in self.machine.cloud:
             Renting(self, config, wishes, data_size).rent(yes=yes)
-        elif (phase := self._look()[0]) == "gone":
-            raise CloudtrainError(f"AWS no longer has {self.label}. {_STATES[phase][1]}")
-        elif phase in ("stopping", "stopped"):
+        elif gone := (phases := self._phases()).get("gone"):
+            raise CloudtrainError(f"AWS no longer has {gone.label}. {_STATES['gone'][1]}")
+        elif phases.keys() & {"stopping", "stopped"}:
             account, terms = self._account(), wishes.terms(self.basis(), restart=True)
             require_budget(account, terms)
             spend = replace(account, terms=terms).report(time.time(), running=True)
             self.console.say(
-                f"This starts {self.label} again.\n{costs.allowance(spend, spot=self.spot)}"
+                f"This starts {self.summary} again.\n{costs.allowance(spend, spot=self.spot)}"
             )
             self.console.confirm("Start it?", yes=yes)
             # A job that a limit has ended goes on only with `train --resume`.
@@ -98,9 +118,10 @@ class AwsProvider(Provider):
             self.publish(terms := wishes.terms(self.basis(), restart=True))
             wishes.grant(terms)
             self.state.save()
-        elif phase == "running" and self.machine.prepared:
+        elif phases.keys() == {"running"} and self.machine.prepared:
             return False
-        self._wake()
+        for node in self._all_nodes():
+            node._wake()
         return True
 
     @aws_errors.explained()
@@ -108,8 +129,8 @@ class AwsProvider(Provider):
         from cloudtrain.providers.renting import Renting
 
         if "launched" in self.machine.cloud:
-            running = self._look()[0] == "running"
-            return None if running else [f"Starting {self.label}, and installing what it lacks"]
+            running = self._phases().keys() == {"running"}
+            return None if running else [f"Starting {self.summary}, and installing what it lacks"]
         renting = Renting(self, config, wishes, data_size)
         image, target = renting.first.image, renting.first.target
         bare = target and image.kind != "deep-learning"
@@ -133,7 +154,10 @@ class AwsProvider(Provider):
             detail = f"{waits}; it takes over by itself."
         elif machine_state == "stopped":
             detail = f"{detail} {self._storage}"
-        return MachineStatus(machine_state, "aws", self.label, detail)
+        if self.nodes > 1 and 0 < (on := len(self._compute.running())) < self.nodes:
+            rest = detail or "`cloudtrain up` starts the rest."
+            detail = f"Of its {self.nodes} nodes, {on} {'is' if on == 1 else 'are'} on. {rest}"
+        return MachineStatus(machine_state, "aws", self.summary, detail)
 
     def connect(self) -> Host:
         return SshHost(Dialer(self.route(), state.home() / "known_hosts", self.console.ask_secret))
@@ -189,7 +213,8 @@ class AwsProvider(Provider):
     # Its job
 
     def rental(self) -> Rental:
-        return Rental(self.machine.cloud["name"], self.machine.cloud["region"], self.spot)
+        notes = self.machine.cloud
+        return Rental(notes["name"], notes["region"], self.spot, leads=not self.machine.rank)
 
     @aws_errors.explained()
     def provide_for_replacement(self, config: "Config", values: dict[str, str]) -> None:
@@ -261,11 +286,13 @@ class AwsProvider(Provider):
             question = "The budget is used up. Start the machine to fetch from its disk?"
             self.console.confirm(question, yes=yes)
         self._order(halt=False, lift=True)
-        self._wake()
+        for node in self._all_nodes():
+            if node._look()[0] != "gone":
+                node._wake()
 
     @aws_errors.explained()
     def release(self, host: Host | None) -> None:
-        with self.console.working(f"Removing {self.label}, its disk and its bucket"):
+        with self.console.working(f"Removing {self.summary}, its disk and its bucket"):
             self.deployment().destroy(spot=self.spot)
 
     def remove(self) -> None:
@@ -307,7 +334,7 @@ class AwsProvider(Provider):
 
     @property
     def _compute(self) -> OnDemand:
-        return (Spot if self.spot else OnDemand)(self.cloud)
+        return (Spot if self.spot else OnDemand)(self.cloud, self.machine.rank)
 
     @property
     def _storage(self) -> str:
@@ -329,6 +356,16 @@ class AwsProvider(Provider):
                 return "pending" if "launched" in notes else "unmade", found
             notes.update(instance=found["InstanceId"], port=known[0], host_key=known[1])
         return phase, found
+
+    def _all_nodes(self) -> "list[AwsProvider]":
+        others = [AwsProvider(each, self.state, self.console) for each in self.other_nodes()]
+        for each in others:
+            each.cloud = self.cloud
+        return [self, *others]
+
+    def _phases(self) -> "dict[str, AwsProvider]":
+        """With a node that is in it."""
+        return {node._look()[0]: node for node in self._all_nodes()}
 
     def _account(self) -> Account:
         """As the bucket has it, and as AWS's listing brings it up to date."""
@@ -354,7 +391,7 @@ class AwsProvider(Provider):
         except NoRoomError as error:
             kept = "The bucket is" if self.spot else "Its disk is"
             raise CloudtrainError(
-                f"AWS has no room to start {self.label}:\n{describe(error.attempts)}\n{kept} "
+                f"AWS has no room to start {self.summary}:\n{describe(error.attempts)}\n{kept} "
                 "kept, and `cloudtrain fetch` brings its backup home. Try again later."
             ) from error
 

@@ -38,6 +38,26 @@ class Provider(ABC):
         """The machine in a few words."""
 
     @property
+    def nodes(self) -> int:
+        return 1
+
+    @property
+    def summary(self) -> str:
+        """All the nodes in a few words."""
+        return self.label
+
+    def other_nodes(self) -> list[MachineRecord]:
+        """Their records, in step with the first one's. Each node has a provider of its own."""
+        first = self.machine
+        if first.rank:
+            return []
+        for rank in range(len(first.others) + 1, self.nodes):
+            first.others.append(MachineRecord(first.provider, first.name, {}, rank=rank))
+        for each in first.others:
+            each.settings, each.mirrors = first.settings, first.mirrors
+        return first.others
+
+    @property
     def spot(self) -> bool:
         """Whether the machine may be lost, and replaced, at any time."""
         return False
@@ -72,7 +92,7 @@ class Provider(ABC):
 
     def condition(self) -> MachineStatus:
         """As far as it can be known without logging in."""
-        return MachineStatus("ready", self.machine.provider, self.label)
+        return MachineStatus("ready", self.machine.provider, self.summary)
 
     def release(self, host: "Host | None") -> None:
         """Remove all that the project has there. `host` is None if it could not be reached."""
@@ -104,6 +124,7 @@ class Provider(ABC):
         settings = self.machine.settings
         price, currency = parse_money(settings["price"]) if settings.get("price") else (None, None)
         command = None if self.in_place else settings.get("stop_command")
+        price = price and price * self.nodes
         return Terms(price=price, currency=currency, stop_command=command, job_only=self.in_place)
 
     # For providers that rent.

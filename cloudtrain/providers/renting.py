@@ -50,8 +50,13 @@ class Renting:
         """To follow "Rent"."""
         (offer, kind), *others = choices = self._failover.choices
         price, dearest = next(iter(offer.prices_of(kind)), None), _dearest(choices)
-        text = f"a {'spot ' * offer.spot}{kind} with {offer.disk} GB of disk in {offer.region}"
-        text += f", at {_hourly(price)}"
+        what = (
+            f"{offer.nodes} x {kind}, each"
+            if offer.nodes > 1
+            else f"a {'spot ' * offer.spot}{kind}"
+        )
+        text = f"{what} with {offer.disk} GB of disk in {offer.region}"
+        text += f", {'together ' * (offer.nodes > 1)}at {_hourly(price)}"
         if others:
             kinds = ", ".join(dict.fromkeys(k for _, k in choices))
             regions = " or ".join(dict.fromkeys(o.region for o, _ in choices))
@@ -119,7 +124,10 @@ class Renting:
             )
             if not offer.spot:
                 kind = made["type"]
-                terms = self._terms(_dearest([(offer, kind)]) or provider.listed_price(kind))
+                price = _dearest([(offer, kind)])
+                if not price and (listed := provider.listed_price(kind)):
+                    price = listed.times(offer.nodes)
+                terms = self._terms(price)
             provider.publish(terms)
             tried = group.grow(provider.cloud) if offer.spot else json.loads(made["tried"])
         self._wishes.grant(terms)

@@ -59,7 +59,7 @@ def read_history(folder: Path, console: Console) -> list[Stage]:
 
 def _load(file: Path, kind: type[T], version: int, console: Console) -> T | None:
     try:
-        return encoding.load_json(file, kind, version) if file.exists() else None
+        return encoding.load_json_if_there(file, kind, version)
     except CloudtrainError as error:
         console.say(f"{error} The report does without it.")
         return None

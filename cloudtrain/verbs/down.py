@@ -1,38 +1,36 @@
 """Giving the machine back, but only once its results are home."""
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import asdict, replace
+from functools import partial
 
 from cloudtrain import checkpoints
 from cloudtrain.errors import CloudtrainError, UnreachableError, explained
-from cloudtrain.harvest import ESSENTIALS, Scope
+from cloudtrain.harvest import ESSENTIALS, Harvest, Scope
+from cloudtrain.hosts.base import Host
 from cloudtrain.link import Link
 from cloudtrain.local_files import local_checkpoints
 from cloudtrain.results import Down, Fetched
 from cloudtrain.runs import STOP_SECONDS
 from cloudtrain.verbs import limit
-from cloudtrain.verbs.fetch import fetch, from_backup, from_machine
+from cloudtrain.verbs.fetch import Origin, fetch, from_backup, from_machine
 from cloudtrain.verbs.status import status
 
 
 def down(link: Link, *, yes: bool, newest: bool, discard: bool) -> Down:
-    provider, record, host = link.provider, link.state.record, None
+    provider, record = link.provider, link.state.record
     fetched = Fetched(str(link.state.root / record.outputs))
     # First, since it fails with another account's credentials.
     provider.condition()
     if discard:
-        link.console.confirm(f"Give up all that is not fetched from {provider.label}?", yes=yes)
-        if not provider.rents:
-            # This is also how the record of a host that is gone for good is dropped.
-            with contextlib.suppress(CloudtrainError):
-                host = link.host
-                link.agent.stop(STOP_SECONDS if provider.in_place else 0)
-    else:
-        if link.machine.touched or (link.machine.prepared and not provider.rents):
-            scope = Scope(older_checkpoints=not newest, leftovers=True)
-            fetched = _rescue(link, scope, yes) or fetched
-        host = None if provider.rents else link.host
-    result = _with_costs(link, fetched, reachable=host is not None)
+        link.console.confirm(f"Give up all that is not fetched from {provider.summary}?", yes=yes)
+    elif link.machine.touched or (link.machine.prepared and not provider.rents):
+        _rescue(link, Scope(older_checkpoints=not newest, leftovers=True), fetched, yes)
+    hosts: list[Host | None] = [None]
+    if not provider.rents:
+        hosts = link.on_each(lambda node: _reach(node, discard=discard), "Stopping the machines")
+    result = _with_costs(link, fetched, reachable=hosts[0] is not None)
 
     # From here on a second `down` has nothing to fetch, and only finishes the removal.
     link.machine.touched = link.machine.prepared = None
@@ -41,13 +39,43 @@ def down(link: Link, *, yes: bool, newest: bool, discard: bool) -> Down:
     link.state.save()
     if provider.rents:
         link.hang_up()
-    elif host and not link.machine.terms.are_idle:
-        link.agent.disarm()
-    provider.release(host)
-    if not (provider.rents or provider.in_place):
-        _end_the_bill(link, reachable=host is not None)
+        provider.release(None)
+    else:
+        armed = not link.machine.terms.are_idle
+        link.on_each(
+            lambda node: _leave(node, hosts[node.machine.rank], armed=armed),
+            "Clearing the machines",
+            first=False,
+        )
+        _leave(link, hosts[0], armed=armed)
     link.state.forget_machine()
     return result
+
+
+def _reach(link: Link, *, discard: bool) -> Host | None:
+    """None for a host that does not answer, and that holds nothing we still want."""
+    if not (discard or link.machine.rank):
+        return link.host
+    host = None
+    # This is also how the record of a host that is gone for good is dropped.
+    with contextlib.suppress(CloudtrainError):
+        if link.machine.root:
+            host = link.host
+            link.agent.stop(STOP_SECONDS if link.provider.in_place else 0)
+    return host
+
+
+def _leave(link: Link, host: Host | None, *, armed: bool) -> None:
+    if link.machine.rank and not link.machine.root:
+        return  # an earlier `down` has done it
+    if host and armed:
+        link.agent.disarm()
+    link.provider.release(host)
+    if not link.provider.in_place:
+        _end_the_bill(link, reachable=host is not None)
+    if link.machine.rank:
+        link.machine.root = None
+        link.state.save()
 
 
 def _with_costs(link: Link, fetched: Fetched, *, reachable: bool) -> Down:
@@ -83,7 +111,7 @@ def _end_the_bill(link: Link, *, reachable: bool) -> None:
         link.console.say(f"Ran `stop_command` on {label}.")
 
 
-def _rescue(link: Link, scope: Scope, yes: bool) -> Fetched | None:
+def _rescue(link: Link, scope: Scope, total: Fetched, yes: bool) -> None:
     provider, run = link.provider, status(link).run
     # If the machine does not answer, the last that we know of the job must do.
     if run and (run.state == "running" or (run.state == "interrupted" and provider.will_resume())):
@@ -92,7 +120,10 @@ def _rescue(link: Link, scope: Scope, yes: bool) -> Fetched | None:
         )
     try:
         with explained():
-            return _from_rented(link, scope, yes) if provider.rents else _from_disk(link, scope)
+            first = _from_rented(link, scope, yes) if provider.rents else _from_disk(link, scope)
+            for each in filter(None, [first, *_from_others(link, scope, yes)]):
+                total.files, total.bytes = total.files + each.files, total.bytes + each.bytes
+                total.set_aside += each.set_aside
     except CloudtrainError as error:
         kept = "Nothing was removed."
         if provider.rents:
@@ -133,6 +164,32 @@ def _from_disk(link: Link, scope: Scope) -> Fetched:
     result = fetch(link, from_machine(link), scope, every_file=True)
     _salvage(link)
     return result
+
+
+def _from_others(link: Link, scope: Scope, yes: bool) -> Iterator[Fetched]:
+    """What the other nodes never handed to the first."""
+    machine, run, rents = link.machine, link.state.last_run, link.provider.rents
+    gathered = not machine.touched or bool(run and run.gathered and run.id == machine.touched)
+    if not link.others or (rents and gathered and not machine.open_to_others):
+        return
+    states = {node: node.provider.condition().state for node in link.others}
+    if "stopped" in states.values():
+        link.console.say("The other nodes' disks may hold work that the first one lacks.")
+        link.provider.wake_for_rescue(yes=yes)
+    for node in [node for node, state in states.items() if state != "none"]:
+        try:
+            node.lock()
+        except UnreachableError:
+            if gathered and not rents:
+                continue
+            raise
+        node.agent.stop(STOP_SECONDS)
+        origin = Origin(node.lanes, partial(_remains, node), None, complete=True)
+        yield fetch(link, origin, scope, every_file=True)
+
+
+def _remains(node: Link, scope: Scope) -> Harvest:
+    return node.agent.remains(node.machine.rank)
 
 
 def _salvage(link: Link) -> None:

@@ -39,6 +39,8 @@ def attend(link: Link, run: Run, *, detach: bool) -> Run:
         return run
     run = _show(link, run.id, Wish(link.console.log, follow=True, ticks=True)).run
     link.console.say(f"The job {reports.outcome(run)}.")
+    if run.cause:
+        link.console.say(run.cause)
     if run.limit:
         link.console.say(
             f"`cloudtrain up --{run.limit} ...` extends it, and `train --resume` carries on."

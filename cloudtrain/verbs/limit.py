@@ -3,6 +3,7 @@
 import contextlib
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 
 from cloudtrain import encoding
 from cloudtrain.errors import CloudtrainError, UsageError
@@ -26,12 +27,7 @@ def arm(link: Link, wishes: Wishes, *, for_job: bool = False) -> bool:
     provider, old, agent = link.provider, link.machine.terms, link.agent
     terms = wishes.terms(provider.basis(), restart=False)
     if terms.stop_command and terms.stop_command != old.stop_command and not provider.rents:
-        agent.configure_login(link.site.job_variables)
-        if obstacle := agent.stop_obstacle(terms.stop_command):
-            raise UsageError(
-                f"`machine.stop_command` could not end the bill of {provider.label}: {obstacle}. "
-                "Correct it, then try again."
-            )
+        link.on_each(partial(_try_stop_command, terms.stop_command), "Trying `stop_command`")
     if not (terms.are_idle and old.are_idle):
         account, now, armed = agent.standing()
         over = account and (account.outcome or account.reached(now))
@@ -50,10 +46,23 @@ def arm(link: Link, wishes: Wishes, *, for_job: bool = False) -> bool:
         if terms != old or for_job:
             provider.publish(terms)
         if for_job or armed or not terms.job_only:
-            agent.arm(terms, time.time(), provider.rental())
+            # Each node counts its own time at the price of all, so none outruns its share.
+            link.on_each(
+                lambda node: node.agent.arm(terms, time.time(), node.provider.rental()),
+                "Setting the limits",
+            )
     wishes.grant(terms)
     link.state.save()
     return terms != old
+
+
+def _try_stop_command(command: str, link: Link) -> None:
+    link.agent.configure_login(link.site.job_variables)
+    if obstacle := link.agent.stop_obstacle(command):
+        raise UsageError(
+            f"`machine.stop_command` could not end the bill of {link.provider.label}: {obstacle}. "
+            "Correct it, then try again."
+        )
 
 
 def spend(link: Link, *, reachable: bool) -> tuple[Spend | None, list[str]]:
@@ -70,7 +79,8 @@ def spend(link: Link, *, reachable: bool) -> tuple[Spend | None, list[str]]:
     if account:
         found = account.report(now, running=armed)
         with contextlib.suppress(OSError):
-            encoding.save_json(file, _Seen(found, time.time()))
+            if not provider.rents:
+                encoding.save_json(file, _Seen(found, time.time()))
         return found, warnings
     if provider.rents:
         return provider.spend(), warnings

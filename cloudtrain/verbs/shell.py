@@ -43,8 +43,6 @@ def ssh_config(link: Link) -> str:
     text = f"# The project is in {link.work_folder}\n" if link.machine.root else ""
     if link.provider.rents:
         text += "# Print this again after the machine has restarted, or your address has changed.\n"
-    alias, known = (
-        f"cloudtrain-{link.machine.name.rpartition('-')[0]}",
-        state.home() / "known_hosts",
-    )
-    return text + block(alias, route, known, link.state.machine_folder)
+    name, rank = link.machine.name.rpartition("-")[0], link.machine.rank
+    alias = f"cloudtrain-{name}" + (f"-{rank}" if rank else "")
+    return text + block(alias, route, state.home() / "known_hosts", link.state.machine_folder)

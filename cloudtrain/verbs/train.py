@@ -4,7 +4,7 @@ import contextlib
 import shlex
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cloudtrain import checkpoints, outputs
@@ -17,10 +17,11 @@ from cloudtrain.link import Link
 from cloudtrain.local_files import lineage_file, local_checkpoints, set_outputs_aside
 from cloudtrain.notes import Notes
 from cloudtrain.recipes import gpu
-from cloudtrain.runs import Run
+from cloudtrain.runs import STOP_SECONDS, Run
 from cloudtrain.spending.wishes import Wishes
 from cloudtrain.verbs import limit
 from cloudtrain.verbs.fetch import follow_lineage
+from cloudtrain.verbs.nodes import meet
 from cloudtrain.verbs.software import Setup, fingerprint, needs
 from cloudtrain.verbs.upload import upload_outputs, upload_project
 
@@ -65,6 +66,7 @@ def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequen
             "A job is running already. Watch it with `cloudtrain logs --follow`, "
             "or stop it with `cloudtrain stop`."
         )
+    situations = [there, *link.on_each(_clear_for_job, "Connecting to the machines", first=False)]
     limit.arm(link, Wishes(machine, config), for_job=True)
     if link.provider.spot and there.run is None and link.agent.latest_run():
         there = link.agent.situation()  # a new machine has only now taken over the bucket
@@ -80,13 +82,17 @@ def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequen
 
     machine.touched = run_id
     state.save()
-    bring_up_to_date(link, config, there)
+    link.on_each(
+        lambda node: bring_up_to_date(node, config, situations[node.machine.rank]),
+        "Bringing the machines up to date",
+    )
     if fresh:
         _start_lineage(link, there, run_id)
     elif resume and not link.provider.in_place:
         upload_outputs(link, here, there.checkpoints)
 
     resume_args = shlex.split(config.resume_args or "")
+    teams = meet(link)
     job = Job(
         run_id,
         planned.command,
@@ -96,21 +102,44 @@ def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequen
         resume_args,
         planned.files,
         _notes(link, config),
+        gpus=machine.gpus,
+        team=teams[0],
     )
     if link.provider.spot:
         link.provider.provide_for_replacement(config, planned.secrets)
         job.needs = needs(state.root, config)
     run, notes = link.agent.start(job)
     state.saw(run)
+
+    def join(node: Link) -> None:
+        # The first node tells it what to resume from.
+        own = node.machine
+        node.agent.start(replace(job, resume=False, gpus=own.gpus, team=teams[own.rank]))
+
+    try:
+        link.on_each(join, "Starting the job", first=False)
+    except CloudtrainError:
+        state.saw(link.agent.stop(0))
+        raise
     for note in [*planned.notes, *notes]:
         link.console.say(note)
     return run
 
 
+def _clear_for_job(node: Link) -> Situation:
+    """With no job on the first node, one on another is what is left of the last."""
+    node.lock()
+    node.agent.stop(STOP_SECONDS)
+    return node.agent.situation()
+
+
 def _notes(link: Link, config: Config) -> Notes:
     terms = link.machine.terms
     notes = Notes(
-        link.provider.label, stack=config.stack, price_per_hour=terms.price, currency=terms.currency
+        link.provider.summary,
+        stack=config.stack,
+        price_per_hour=terms.price,
+        currency=terms.currency,
     )
     command = ["git", "describe", "--always", "--abbrev=40", "--dirty", "--exclude=*"]
     with contextlib.suppress(OSError, subprocess.SubprocessError):

@@ -1,5 +1,7 @@
 """Getting the machine, and the software on it, to where the config says."""
 
+from collections.abc import Callable
+
 from cloudtrain.config import Config
 from cloudtrain.link import Link
 from cloudtrain.local_files import local_tree, project_files
@@ -10,6 +12,7 @@ from cloudtrain.spending import costs
 from cloudtrain.spending.wishes import Wishes
 from cloudtrain.transfer.manifest import total_size
 from cloudtrain.verbs import limit
+from cloudtrain.verbs.nodes import meet
 from cloudtrain.verbs.software import Setup
 from cloudtrain.verbs.train import plan_job
 
@@ -22,23 +25,25 @@ def up(link: Link, config: Config, wishes: Wishes, *, yes: bool) -> Up:
     if not provider.rents:
         wishes.terms(provider.basis(), restart=False)
     started = provider.acquire(config, wishes, yes=yes, data_size=_check_here(setup))
-    # A pin that can't work on this GPU is refused before anything is installed.
-    config.choose_stack(setup.software.gpus.target)
+    link.on_each(lambda node: _look_at(node, config), "Looking at the machines")
     # Only now, so that a mistyped address leaves no record.
-    machine.root = link.site.facts.root
     state.record.machine = machine
     state.save()
 
+    def on_each(work: Callable[[Setup], bool]) -> bool:
+        return any(link.on_each(lambda node: work(Setup(node, config)), "Setting up the machines"))
+
     # The limits come first, so that they hold whatever fails after them.
-    changed = link.install_agent() or started
+    changed = on_each(lambda each: each.link.install_agent()) or started
     extended = limit.arm(link, wishes)
-    if setup.install_driver(yes=yes):
+    if on_each(lambda each: each.install_driver(yes=yes)):
         changed = True
         limit.arm(link, wishes)  # a reboot has ended the guard
-    changed |= setup.prepare()
+    changed |= on_each(Setup.prepare)
+    meet(link)
     spend, _ = limit.spend(link, reachable=True)
     if spend:
-        link.agent.hold(_HOLD_SECONDS)
+        link.on_each(lambda node: node.agent.hold(_HOLD_SECONDS), "Setting the limits")
         if extended:
             link.console.say(
                 costs.allowance(
@@ -46,9 +51,11 @@ def up(link: Link, config: Config, wishes: Wishes, *, yes: bool) -> Up:
                 )
             )
     lead = "Ready" if changed or extended else "Already up; nothing changed"
-    gpus = setup.software.gpus
-    link.console.say(f"{lead}: {provider.label} trains on {gpus.words}.")
-    return Up(provider.condition(), changed or extended, gpus.names, spend=spend)
+    found = {node: Setup(node, config).software.gpus for node in (link, *link.others)}
+    told = [f"{node.provider.label} trains on {gpus.words}" for node, gpus in found.items()]
+    link.console.say(f"{lead}: {'; '.join(told)}.")
+    names = [name for gpus in found.values() for name in gpus.names]
+    return Up(provider.condition(), changed or extended, names, spend=spend)
 
 
 def plan(link: Link, config: Config, wishes: Wishes) -> list[str]:
@@ -58,8 +65,20 @@ def plan(link: Link, config: Config, wishes: Wishes) -> list[str]:
         extras = [f"Getting {order.place}" for order in setup.orders]
         extras += [f"Installing {config.requirements}"] if config.requirements else []
         return [*lines, *extras, *(["Running the setup command"] if config.setup else [])]
+    plans = link.on_each(lambda node: _plan_one(Setup(node, config)), "Looking at the machines")
+    return [line for lines in plans for line in lines]
+
+
+def _look_at(link: Link, config: Config) -> None:
+    """A pin that can't work on this GPU is refused before anything is installed."""
+    gpus = Setup(link, config).software.gpus
+    config.choose_stack(gpus.target)
     link.machine.root = link.site.facts.root
-    config.choose_stack(setup.software.gpus.target)
+
+
+def _plan_one(setup: Setup) -> list[str]:
+    link, provider = setup.link, setup.link.provider
+    _look_at(link, setup.config)
     steps = [
         *setup.software.driver_steps(may_install=not provider.in_place),
         *agent_recipe.plan(link.site, backs_up=provider.rents),

@@ -1,4 +1,4 @@
-"""The security group: SSH from one range of addresses, and nothing else."""
+"""The security group: SSH from one range of addresses, the nodes among themselves, nothing else."""
 
 from functools import partial
 from typing import Any
@@ -10,16 +10,26 @@ from cloudtrain.infra.resources.patience import patiently
 
 
 def create(cloud: Cloud, inputs: dict[str, str]) -> dict[str, str]:
-    """It lets nobody in until `admit`."""
+    """Until `admit`, it lets in only the other nodes."""
+    group = _find_or_make(cloud, inputs)
+    if int(inputs["nodes"]) > 1:
+        rules: list[Any] = [{"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": group}]}]
+        allow = partial(cloud.ec2.authorize_security_group_ingress, GroupId=group)
+        with tolerating("InvalidPermission.Duplicate"):
+            patiently(lambda: allow(IpPermissions=rules), "InvalidGroup.NotFound")
+    return {"group": group}
+
+
+def _find_or_make(cloud: Cloud, inputs: dict[str, str]) -> str:
     for group in cloud.ec2.describe_security_groups(Filters=cloud.ours)["SecurityGroups"]:
-        return {"group": group["GroupId"]}
+        return group["GroupId"]
     made = cloud.ec2.create_security_group(
         GroupName=cloud.name,
         Description="SSH to a cloudtrain machine",
         VpcId=inputs["vpc"],
         TagSpecifications=cloud.tagged("security-group"),
     )
-    return {"group": made["GroupId"]}
+    return made["GroupId"]
 
 
 def admit(cloud: Cloud, cidr: str) -> None:

@@ -1,4 +1,4 @@
-"""The on-demand instance, launched as the first type and in the first zone that has room."""
+"""The on-demand instances, launched as the first type and in the first zone with room for all."""
 
 import json
 from typing import TYPE_CHECKING, Any
@@ -28,9 +28,10 @@ def is_gone(instance: "InstanceTypeDef") -> bool:
 
 
 def create(cloud: Cloud, inputs: dict[str, str]) -> dict[str, str]:
-    for existing in find(cloud):
-        return {"instance": existing["InstanceId"], "type": existing["InstanceType"], "tried": "[]"}
-    subnets, tried = json.loads(inputs["subnets"]), list[Attempt]()
+    subnets, tried, nodes = json.loads(inputs["subnets"]), list[Attempt](), int(inputs["nodes"])
+    living = [each for each in find(cloud) if not is_gone(each)]
+    if living and _all_or_none(cloud, [each["InstanceId"] for each in living], nodes):
+        return {"type": living[0]["InstanceType"], "tried": "[]"}
     for kind, zone in json.loads(inputs["places"]):
         # A quota holds for the whole region, so no other zone can help.
         if zone not in subnets or any((a.type, a.cause) == (kind, QUOTA) for a in tried):
@@ -42,8 +43,24 @@ def create(cloud: Cloud, inputs: dict[str, str]) -> dict[str, str]:
                 raise
             tried.append(Attempt(kind, zone, CAUSES[code_of(error)]))
         else:
-            return {"instance": made, "type": kind, "tried": json.dumps(tried)}
+            if _all_or_none(cloud, made, nodes):
+                return {"type": kind, "tried": json.dumps(tried)}
+            tried.append(Attempt(kind, zone, f"room for only some of the {nodes} nodes"))
     raise NoRoomError(tried)
+
+
+def _all_or_none(cloud: Cloud, made: list[str], nodes: int) -> bool:
+    """AWS may accept a launch, and then find no host for one of its instances."""
+    if nodes == 1:
+        return True
+    for _ in attempts(600, "The instances do not start. Run `up` again, or `cloudtrain down`."):
+        ours = [each for each in find(cloud) if each["InstanceId"] in made]
+        if len(ours) == len(made) and (len(made) < nodes or any(map(is_gone, ours))):
+            delete(cloud)
+            return False
+        if len(ours) == nodes and all(each["State"]["Name"] != "pending" for each in ours):
+            break
+    return True
 
 
 def delete(cloud: Cloud) -> None:
@@ -72,25 +89,28 @@ def specification(cloud: Cloud, inputs: dict[str, str], **interface: str) -> dic
     }
 
 
-def _launch(cloud: Cloud, inputs: dict[str, str], kind: str, subnet: str) -> str:
-    user_data = boot.user_data(cloud, inputs, spot=False)
+def _launch(cloud: Cloud, inputs: dict[str, str], kind: str, subnet: str) -> list[str]:
+    user_data, nodes = boot.user_data(cloud, inputs, spot=False), int(inputs["nodes"])
+    together: Any = {"Placement": {"GroupName": cloud.name}} if nodes > 1 else {}
     for _ in attempts(120, "AWS does not know the new role or group yet. Run `up` again."):
         try:
-            return cloud.ec2_once.run_instances(
+            made = cloud.ec2_once.run_instances(
                 # The same after a crash, so that a launch is never made twice.
                 ClientToken=hash_block(f"{cloud.name} {kind} {subnet}".encode()).hex(),
                 InstanceType=kind,  # type: ignore[arg-type]
-                MinCount=1,
-                MaxCount=1,
+                MinCount=nodes,
+                MaxCount=nodes,
                 UserData=user_data,
                 InstanceInitiatedShutdownBehavior="stop",
                 **specification(cloud, inputs, SubnetId=subnet),
-            )["Instances"][0]["InstanceId"]
+                **together,
+            )
+            return [each["InstanceId"] for each in made["Instances"]]
         except ClientError as error:
             if not _passes(error):
                 raise
-            for existing in find(cloud):
-                return existing["InstanceId"]
+            if living := [each["InstanceId"] for each in find(cloud) if not is_gone(each)]:
+                return living
     raise AssertionError
 
 
@@ -100,4 +120,5 @@ def _passes(error: ClientError) -> bool:
     if code == "InvalidParameterValue":
         return "profile" in message_of(error).lower()
     passing = ("RequestLimitExceeded", "IdempotentParameterMismatch", "InternalError")
-    return code in (*passing, "InvalidGroup.NotFound", "InvalidSubnetID.NotFound")
+    unknown = ("InvalidGroup.NotFound", "InvalidSubnetID.NotFound", "InvalidPlacementGroup.Unknown")
+    return code in (*passing, *unknown)

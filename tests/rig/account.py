@@ -34,6 +34,7 @@ class Account:
         self.iam = iam_backends[self.id][self.partition]
         self.s3 = s3_backends[self.id][self.partition]
         self.groups = {}  # (region, name): Auto Scaling group
+        self.placement_groups = {}  # by region and name
         self.has_autoscaling_role = False  # AWS makes it for the first group, and keeps it.
         self.used_regions = frozenset([region])
         self._regions = {}
@@ -96,6 +97,7 @@ class Account:
     def free(self):
         found = [f"role {role.name}" for role in self.iam.roles.values()]
         found += [f"instance profile {p.name}" for p in self.iam.instance_profiles.values()]
+        found += [f"placement group {name} in {region}" for region, name in self.placement_groups]
         for region, ec2 in self._regions.items():
             kinds = {
                 "security group": [g.id for g in security_groups(ec2) if g.name != "default"],

@@ -17,6 +17,7 @@ from tests.rig import (
     listings,
     network,
     permissions,
+    placement,
     price_list,
     refusals,
     regions,
@@ -157,6 +158,8 @@ class Gateway:
                 return listings.describe_regions(call, account)
             case "ec2", "DescribeSpotPriceHistory":
                 return spot_history.describe(call, prices)
+            case "ec2", action if "PlacementGroup" in action:
+                return placement.answer(call, account.placement_groups)
             case "ec2", _:
                 return self._answer_ec2(call, request, body)
             case "pricing", "GetProducts":
@@ -183,6 +186,8 @@ class Gateway:
         refusals.check(call, self._account)
         self.quotas.check_call(call, ec2)
         if launching:
+            zone = refusals.launch_zone(call, ec2)
+            cluster = placement.of_launch(call, self._account.placement_groups, zone)
             body = urlencode(with_defaults(call, ec2)).encode()
 
         listing = call.action in ("DescribeInstances", "DescribeInstanceStatus")
@@ -193,6 +198,9 @@ class Gateway:
             if launching:
                 reply = self._launches.record(call, reply)
                 self._fleet.launch(call, self.url)
+                if cluster:
+                    names = re.findall(r"<instanceId>(.*?)<", reply)
+                    cluster.members += map(ec2.get_instance, names)
             elif call.action == "CreateLaunchTemplate":
                 self._account.template(call.region, call.params).run_params = template_data(call)
             elif call.action == "RebootInstances":

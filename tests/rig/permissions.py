@@ -52,6 +52,7 @@ EC2_KINDS = {
 EC2_CREATES = {
     "CreateInternetGateway": ["internet-gateway"],
     "CreateLaunchTemplate": ["launch-template"],
+    "CreatePlacementGroup": ["placement-group"],
     "CreateRouteTable": ["route-table"],
     "CreateSecurityGroup": ["security-group"],
     "CreateSubnet": ["subnet"],
@@ -193,6 +194,11 @@ def ec2_resources(call, account):
         if kind := EC2_KINDS.get(name.partition("-")[0]):
             tags = resource_tags("ec2", account.ec2(call.region).tags.get(name, {}))
             yield action, f"{prefix}:{kind}/{name}", {**tags, **request_tags(call, "Tag")}
+
+    if call.action == "DeletePlacementGroup":
+        group = account.placement_groups.get((call.region, name := call.params["GroupName"]))
+        tags = resource_tags("ec2", group.tags if group else {})
+        yield action, f"{prefix}:placement-group/{name}", tags
 
     tagged = {
         kind: request_tags(call, name.replace("ResourceType", "Tag"))

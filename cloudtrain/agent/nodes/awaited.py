@@ -1,0 +1,61 @@
+"""Which checkpoints may still lack another node's part.
+
+Few formats list their parts. So one that has parts counts only once every node has been seen,
+after it was written, with nothing left to hand over.
+"""
+
+import contextlib
+import math
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cloudtrain import encoding
+from cloudtrain.checkpoints import Checkpoint
+from cloudtrain.checkpoints.ranks import RANK
+
+_VERSION = 1
+
+
+@dataclass
+class Awaited:
+    since: float
+    in_parts: bool = False  # the other nodes have been seen to write parts, whatever the names
+    until: float | None = None  # the run's end, if a node was lost by then
+    version: int = _VERSION
+
+    def save(self, home: Path) -> None:
+        with contextlib.suppress(OSError):
+            encoding.save_json(_file(home), self)
+
+
+def judged(home: Path, output_dir: Path, found: list[Checkpoint]) -> list[Checkpoint]:
+    if not (awaited := encoding.load_json_if_there(_file(home), Awaited, _VERSION)):
+        return found
+
+    def is_open(checkpoint: Checkpoint) -> bool:
+        if not (awaited.in_parts or any(map(RANK.search, checkpoint.files))):
+            return False
+        try:
+            changes = [(output_dir / file).stat().st_ctime for file in checkpoint.files]
+        except FileNotFoundError:
+            return True
+        return any(awaited.since < moment <= (awaited.until or math.inf) for moment in changes)
+
+    problem = "another node's part may be missing"
+    return [replace(c, problem=problem) if not c.problem and is_open(c) else c for c in found]
+
+
+def close(home: Path) -> None:
+    """What comes later, by an upload, is not that run's."""
+    awaited = encoding.load_json_if_there(_file(home), Awaited, _VERSION)
+    if awaited and not awaited.until:
+        replace(awaited, until=time.time()).save(home)
+
+
+def clear(home: Path) -> None:
+    _file(home).unlink(missing_ok=True)
+
+
+def _file(home: Path) -> Path:
+    return home / "awaited.json"
