@@ -69,7 +69,8 @@ class Framework:
     releases: list[Release]
     beside: list[str] = field(default_factory=list)
     companions: dict[str, dict[str, str]] = field(default_factory=dict)
-    own_build: str | None = None
+    own_extra: str | None = None
+    own_index: bool = False
 
     def release(self, version: str) -> Release | None:
         """Of a version, or of a series."""

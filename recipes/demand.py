@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
@@ -28,9 +29,11 @@ def demand(spec: Spec, listing: Listing, python: str | None) -> Demand | None:
     if not (framework := spec.framework):
         return None
     names = [*framework.packages, *(framework.companions if spec.row.any_version else ())]
-    found = list(_for_the_machine(listing.of(*names), python))
+    machine = _machine(python)
+    found = list(_for_the_machine(listing.of(*names), machine))
     builds = [str(each) for each in found if _names_a_build(each, framework)]
-    builds += [url for url in listing.indexes if found and _BUILDS_INDEX.search(url)]
+    if found and framework.own_index:
+        builds += _indexes_of_builds(listing, machine)
     pinned = [each for each in found if each.specifier]
     if not (pinned or builds):
         return None
@@ -50,10 +53,21 @@ def demand(spec: Spec, listing: Listing, python: str | None) -> Demand | None:
     return Demand(lines, versions, [f"{name}{limit}" for name, limit in limits.items()])
 
 
-def _for_the_machine(lines: list[str], python: str | None) -> Iterator[Requirement]:
+def _machine(python: str | None) -> dict[str, str]:
+    """What environment markers are judged by."""
     version = python if python and python[0].isdigit() else "3.12"
     short = dotted(parse_version(version)[:2])
-    machine = _LINUX | {"python_version": short, "python_full_version": version}
+    return _LINUX | {"python_version": short, "python_full_version": version}
+
+
+def _indexes_of_builds(listing: Listing, machine: dict[str, str]) -> Iterator[str]:
+    for url, marker in listing.indexes:
+        with contextlib.suppress(ValueError):
+            if _BUILDS_INDEX.search(url) and (not marker or Marker(marker).evaluate(machine)):
+                yield url
+
+
+def _for_the_machine(lines: list[str], machine: dict[str, str]) -> Iterator[Requirement]:
     for line in lines:
         with contextlib.suppress(ValueError):
             requirement = Requirement(line)
@@ -62,7 +76,7 @@ def _for_the_machine(lines: list[str], python: str | None) -> Iterator[Requireme
 
 
 def _names_a_build(requirement: Requirement, framework: Framework) -> bool:
-    extra = framework.own_build and re.search(framework.own_build, " ".join(requirement.extras))
+    extra = framework.own_extra and re.search(framework.own_extra, " ".join(requirement.extras))
     return bool(extra or requirement.url or "+" in str(requirement.specifier))
 
 
@@ -86,12 +100,14 @@ class _Allowed:
         ]
         # Requirements that allow the default get what any project gets, as far as that goes.
         usual = locked if spec.row.versions[0] in locked else []
-        return list(dict.fromkeys([*usual, *filter(self.framework.release, newest_first)]))
+        return list(dict.fromkeys([*usual, *newest_first]))
 
     def _first(self, package: str, series: str) -> tuple[int, ...]:
         """The package's first version that goes with this series of the framework."""
-        own = self.framework.companions.get(package, {}).get(series, f"{series}.0")
-        return parse_version(own)
+        if own := self.framework.companions.get(package, {}).get(series):
+            return parse_version(own)
+        release = self.framework.release(series)
+        return max((*parse_version(series), 0), release.series[0] if release else ())
 
     def _exactly(self, version: str) -> bool:
         *series, patch = parse_version(version)

@@ -17,7 +17,7 @@ _INDEX = re.compile(r"(?:-i|-f|--index-url|--extra-index-url|--find-links)[=\s]*
 @dataclass
 class Listing:
     lines: list[str] = field(default_factory=list)  # one requirement each
-    indexes: list[str] = field(default_factory=list)
+    indexes: list[tuple[str, str]] = field(default_factory=list)  # address, environment marker
 
     def of(self, *packages: str) -> list[str]:
         return [line for line in self.lines if package_of(line) in packages]
@@ -47,8 +47,16 @@ def _text(file: Path) -> str:
 def _read_project(file: Path, listing: Listing) -> None:
     content = tomllib.loads(_text(file))
     listing.lines += [line.strip() for line in content.get("project", {}).get("dependencies", [])]
-    indexes = content.get("tool", {}).get("uv", {}).get("index", [])
-    listing.indexes += [str(each.get("url")) for each in indexes]
+    uv = content.get("tool", {}).get("uv", {})
+    lists = (each if isinstance(each, list) else [each] for each in uv.get("sources", {}).values())
+    sources = [source for each in lists for source in each if "extra" not in source]
+    for index in uv.get("index", []):
+        # An explicit index serves only the packages that name it.
+        users = [
+            each.get("marker", "") for each in sources if each.get("index") == index.get("name")
+        ]
+        markers = users if index.get("explicit") else [""]
+        listing.indexes += [(str(index.get("url")), str(marker)) for marker in markers]
 
 
 def _read_list(file: Path, listing: Listing, seen: set[Path]) -> None:
@@ -60,6 +68,6 @@ def _read_list(file: Path, listing: Listing, seen: set[Path]) -> None:
         if included := _INCLUDE.fullmatch(line):
             _read_list(file.parent / included[2], listing, seen)
         elif index := _INDEX.match(line):
-            listing.indexes.append(index[1])
+            listing.indexes.append((index[1], ""))
         elif line and not line.startswith("-"):
             listing.lines.append(line)

@@ -18,7 +18,7 @@ from cloudtrain.recipes.compatibility import (
 )
 from cloudtrain.spelling import nearest
 
-_ANY_PYTHON = ((3, 7), (3, 14))
+_ANY_PYTHON: tuple[Version, Version] = ((3, 7), (3, 14))
 
 
 class StackError(ValueError):
@@ -100,7 +100,7 @@ def parse_stack(text: str) -> Spec:
 
 
 def is_within(version: str, series: str) -> bool:
-    return f"{version}.".startswith(f"{series}.")
+    return f"{version.partition('+')[0]}.".startswith(f"{series}.")
 
 
 def choose_stack(

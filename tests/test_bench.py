@@ -12,18 +12,13 @@ from cloudtrain.verbs import bench
 from tests import real_detection
 from tests.real_frameworks import tensorflow_python
 
-SCRIPT = Path(__file__).parent.parent / "recipes/scripts/bench_tensorflow.py"
+SCRIPTS = Path(__file__).parent.parent / "recipes/scripts"
+# To follow TensorFlow's probe.
 CPU_AS_GPU = """
-import types
-import tensorflow
-from tensorflow.python.client import device_lib
-
-plain = tensorflow.compat.v1.ConfigProto
-tensorflow.compat.v1.ConfigProto = lambda **keys: plain(**{**keys, "device_count": {"CPU": 2}})
-card = types.SimpleNamespace(
-    device_type="GPU", name="/device:CPU:1", physical_device_desc="device: 0, name: Stand-in, pci"
-)
-device_lib.list_local_devices = lambda config: [card]
+plain = _v1.ConfigProto
+_v1.ConfigProto = lambda **keys: plain(**keys, device_count={"CPU": 2})
+gpus = lambda: ["Stand-in"]
+_device = lambda gpu: f"/device:CPU:{0 if gpu is None else 1}"
 """
 
 
@@ -46,7 +41,7 @@ def test_it_times_the_cpu_and_says_that_there_is_no_gpu(on_ssh, host):
 def test_what_it_refuses(on_local, monkeypatch):
     assert "cloudtrain up" in on_local("bench", code=1).err
     on_local.configure(run="sleep 600")("up")
-    assert "Add `stack: tensorflow`" in on_local("bench", code=2).err
+    assert "Set `stack` to `tensorflow`, `pytorch`" in on_local("bench", code=2).err
 
     add_module(on_local, "tensorflow.py", "import absent_library")
     assert "No module named 'absent_library'" in on_local("bench", code=1).err
@@ -79,7 +74,7 @@ def test_each_gpu_is_timed_and_one_that_tensorflow_misses_is_an_error(client, ne
     client.with_trainer(python=str(tensorflow_python())).use(host)("up")
     assert "sees no GPU, though the machine has one" in client("bench", code=1).err
 
-    hook = f"import sys; 'gpu' in sys.argv and exec({CPU_AS_GPU!r}, {{}})\n"
+    hook = f"import sys; 'gpu' in sys.argv and sys.argv.insert(1, sys.argv.pop(1) + {CPU_AS_GPU!r})"
     add_module(client, "zzz-stand-in.pth", hook)
     done = client("bench")
     assert "Timing CPU" in done.err and "Timing GPU 0" in done.err
@@ -90,21 +85,21 @@ def test_each_gpu_is_timed_and_one_that_tensorflow_misses_is_an_error(client, ne
 @pytest.mark.slow
 @pytest.mark.parametrize("version", real_detection.PYTHONS)
 def test_every_tensorflow_trains_where_it_claims(version):
-    program = f"""{CPU_AS_GPU}
-import runpy
-script, tf = runpy.run_path({str(SCRIPT)!r}), tensorflow.compat.v1
-script["main"]("gpu", "300")
-card.name = "/device:GPU:0"
-try:
-    script["main"]("gpu", "300")
-except SystemExit as refusal:
-    print(refusal)
-script["time_training"](tf, plain(allow_soft_placement=True), card.name)
-"""
     current = version == real_detection.CURRENT
     python = tensorflow_python() if current else real_detection.detection_python(version)
-    done = subprocess.run([python, "-I", "-c", program], capture_output=True, text=True)
+
+    def run(script, change, *arguments):
+        probe = (SCRIPTS / "framework_tensorflow.py").read_text() + change
+        command = [python, "-I", SCRIPTS / script, probe, "TensorFlow", *arguments]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    done = run("bench.py", CPU_AS_GPU, "gpu", "300")
     assert f"TensorFlow {version}" in done.stdout, done.stderr
     assert re.search(r'"device": "GPU 0", "name": "Stand-in", "steps": \d', done.stdout)
-    assert "Training on GPU 0 failed" in done.stdout
-    assert re.search(r"convolutions ran on .*CPU:0.*not on /device:GPU:0", done.stderr)
+    absent = 'gpus = lambda: ["Absent"]\n'
+    assert "Training on GPU 0 failed" in run("bench.py", absent, "gpu", "300").stderr
+    soft = "plain = _v1.ConfigProto\n_v1.ConfigProto = lambda **_: plain(allow_soft_placement=True)"
+    moved = run("bench.py", absent + soft, "gpu", "300").stderr
+    assert re.search(r"convolutions ran on .*CPU:0.*not on /device:GPU:0", moved)
+    assert run("check_framework.py", "", "cpu", version).returncode == 0
+    assert "on GPU 0 failed" in run("check_framework.py", absent, "gpu", "").stderr

@@ -1,4 +1,4 @@
-"""`doctor`. No GPU is involved: the driver is a stand-in, and so is TensorFlow unless `slow`."""
+"""`doctor`. No GPU is involved: the driver is a stand-in, and so is the framework unless `slow`."""
 
 import json
 import shutil
@@ -15,7 +15,7 @@ from cloudtrain.recipes.probe import Facts
 from tests import tools
 from tests.client import snapshot
 from tests.on_aws import on
-from tests.real_frameworks import tensorflow_python
+from tests.real_frameworks import framework_python, tensorflow_python
 from tests.rig.sandbox import STANDINS
 
 POLICY = Path(__file__).parent.parent / "docs/iam-policy.json"
@@ -27,6 +27,16 @@ from unittest.mock import MagicMock
 tf = sys.modules["tensorflow"] = MagicMock(__version__={version!r})
 tf.errors.OpError = OSError
 tf.config.experimental.list_physical_devices.return_value = ["GPU"] * {gpus}
+"""
+# Any of the other three, with no GPU to be seen.
+OTHER = """
+import sys
+from unittest.mock import MagicMock
+sham = MagicMock(__version__={version!r})
+sham.cuda.device_count.return_value = sham.device.cuda.device_count.return_value = {gpus}
+sham.nn.functional.conv2d.side_effect = RuntimeError("CUDA error: no kernel image is available")
+for end, part in (("", sham), (".nn", sham.nn), (".numpy", sham.numpy)):
+    sys.modules[__name__ + end] = part
 """
 NUMPY = """
 import os, sys
@@ -81,6 +91,15 @@ class Computer:
         (self.packages / "tensorflow/__init__.py").write_text(source)
         (self.packages / "numpy.py").write_text(NUMPY)
 
+    def other(self, module, wheels, build="", gpus=0):
+        for wheel in wheels.split():
+            (self.packages / f"{wheel}.dist-info").mkdir()
+        (folder := self.packages / module).mkdir()
+        version = wheels.split()[0].partition("-")[2]
+        (folder / "__init__.py").write_text(OTHER.format(version=version, gpus=gpus))
+        (folder / "version.py").write_text(build)
+        (self.packages / "numpy.py").write_text(NUMPY)
+
     def __call__(self, code):
         return Report(self.client, code)
 
@@ -93,10 +112,10 @@ def computer(client, tmp_path):
 # Outside a project
 
 
-def test_no_gpu_and_no_tensorflow_are_findings_and_nothing_is_written(computer, client):
+def test_no_gpu_and_no_framework_are_findings_and_nothing_is_written(computer, client):
     report = computer(0)
     assert str(computer.bin) in report("Python", "ok")
-    assert "pip install tensorflow" in report("TensorFlow", "warning")
+    assert "no TensorFlow, PyTorch, JAX or Paddle" in report("framework", "warning")
     assert not Path(client.env["CLOUDTRAIN_HOME"]).exists() and not snapshot(client.folder)
 
 
@@ -118,6 +137,53 @@ def test_a_cpu_only_wheel(computer, wheel, system, arch, advice):
     )
     said = computer(1)("TensorFlow", "failed")
     assert "CPU-only" in said and advice in said
+
+
+@pytest.mark.parametrize(
+    ("module", "wheels", "build", "name", "said"),
+    [
+        ("torch", "torch-2.14.1+cpu", "cuda: Optional[str] = None", "PyTorch", "uninstall torch"),
+        ("torch", "torch-2.14.1", "cuda: Optional[str] = '13.0'", "versions", "PyTorch 2.10, on"),
+        ("jax", "jax-0.10.2 jaxlib-0.10.2", "", "JAX", '"jax[cuda12]==0.10.2"'),
+        ("jax", "jax-0.10.2 jaxlib-0.10.2 jax_cuda12_plugin-0.9.2", "", "JAX", "plugin is 0.9.2"),
+        ("jax", "jax-0.9.2 jaxlib-0.9.2 jax_cuda12_plugin-0.9.2", "", "computes", "Unset JAX_PLAT"),
+        ("paddle", "paddlepaddle-3.3.1", "cuda_version = 'False'", "Paddle", "`paddlepaddle-gpu`"),
+    ],
+)
+def test_the_other_frameworks_ways_to_the_cpu(computer, client, module, wheels, build, name, said):
+    computer.gpu("Tesla T4, 535.1, 0x1EB810DE, 7.5")
+    computer.other(module, wheels, build)
+    client.env["JAX_PLATFORMS"] = "cpu"
+    report = computer(1)
+    assert said in report(name, "failed") and "uses the CPU" in report("computes", "failed")
+    assert "tensorflow" not in json.dumps(report.all["checks"][-5:]).lower()
+
+
+def test_each_framework_is_examined_and_a_gpu_without_code_is_named(computer):
+    computer.gpu("Tesla P100, 580.1, 0x15F810DE, 6.0")
+    computer.tensorflow(gpus=1)
+    computer.other("torch", "torch-2.14.1", "cuda = '13.0'", gpus=1)
+    report = computer(1)
+    assert "in TensorFlow" in report("computes", "ok")
+    assert "PyTorch has no code for the GPU" in report("computes", "failed")
+    assert "(Pascal) Install PyTorch 2.7" in report("versions", "failed")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("wheel", "name", "said"),
+    [
+        ("torch==2.14.1", "versions", "PyTorch 2.14.1 needs 580"),
+        ("jax==0.10.2", "JAX", "no CUDA plugin"),
+        ("paddlepaddle==3.3.1", "Paddle", "built without CUDA"),
+    ],
+)
+def test_the_other_real_frameworks_beside_a_gpu(computer, client, wheel, name, said):
+    computer.gpu("Tesla T4, 535.1, 0x1EB810DE, 7.5")
+    python = framework_python(wheel, "numpy", "setuptools")
+    client.env["PATH"] = f"{python.parent}:{client.env['PATH']}"
+    report = computer(1)
+    assert said in report(name, "failed") and "uses the CPU" in report("computes", "failed")
 
 
 def test_libraries_that_are_missing_and_those_that_are_not_found(computer):

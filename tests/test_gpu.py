@@ -9,7 +9,7 @@ from uv import find_uv_bin
 
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.recipes import driver, gpu
-from cloudtrain.recipes.compatibility import TABLE, dotted
+from cloudtrain.recipes.compatibility import TABLE, dotted, span
 from cloudtrain.recipes.probe import Card, Facts
 from cloudtrain.recipes.stacks import Target, choose_stack, parse_stack
 from tests.rig.sandbox import STANDINS
@@ -90,20 +90,24 @@ def test_a_gpu_that_is_not_the_one_asked_for_is_refused():
 
 
 def stacks_in_the_table():
-    pins = [f"{name}=={version}" for name, row in TABLE.stacks.items() for version in row.versions]
-    series = {dotted(end) for release in TABLE.releases for end in release.series}
-    return sorted({*pins, *(f"tensorflow=={each}" for each in series)})
+    pins = {f"{name}=={version}" for name, row in TABLE.stacks.items() for version in row.versions}
+    for name, framework in TABLE.frameworks.items():
+        pins |= {f"{name}=={dotted(end[:2])}" for each in framework.releases for end in each.series}
+    usual = ("tensorflow", "object-detection")
+    slow = pytest.mark.slow
+    return [pytest.param(x, marks=() if x.startswith(usual) else slow) for x in sorted(pins)]
 
 
 @pytest.mark.parametrize("spec", stacks_in_the_table())
 def test_each_package_set_resolves_with_its_cuda_libraries(spec, tmp_path):
-    turing = Target(TABLE.by_model("T4"), 580)
+    turing = None if spec.startswith("paddle==3") else Target(TABLE.by_model("T4"), 580)
     stack = choose_stack(parse_stack(spec), None, turing)
     for python in dict.fromkeys(stack.pythons):
         done = subprocess.run(
             [
                 *(find_uv_bin(), "pip", "compile", "-", "--python-version", dotted(python)),
                 *("--python-platform", "x86_64-manylinux_2_31", "--no-python-downloads"),
+                f"--only-binary={stack.spec.framework.packages[0]}",
             ],
             input="\n".join(stack.pins + stack.wanted),
             cwd=tmp_path,
@@ -111,7 +115,7 @@ def test_each_package_set_resolves_with_its_cuda_libraries(spec, tmp_path):
             text=True,
         )
         assert done.returncode == 0, done.stderr
-        assert "nvidia-cudnn" in done.stdout or stack.release.conda
+        assert not turing or "nvidia-cudnn" in done.stdout or stack.release.conda
 
 
 def test_an_amd_gpu_is_named(client, new_host):
@@ -204,18 +208,20 @@ def test_nvidia_hardware_without_a_driver_is_never_a_cpu_run(client, new_host):
 def test_the_docs_show_the_table():
     page = (Path(__file__).parent.parent / "docs/gpus.md").read_text()
 
-    def span(ends):
-        return " to ".join(
-            dict.fromkeys(end if isinstance(end, str) else dotted(end) for end in ends)
-        )
+    def version(name, architecture):
+        target = Target(architecture, architecture.driver)
+        try:
+            return choose_stack(parse_stack(name), None, target).version
+        except ValueError:
+            return "none"
 
     for architecture in TABLE.architectures[2:]:
-        stack = choose_stack(
-            parse_stack("tensorflow"), None, Target(architecture, architecture.driver)
-        )
         (row,) = (line for line in page.splitlines() if line.startswith(f"| {architecture.name} "))
-        cells = [architecture.driver, stack.version, stack.release.cuda, stack.release.cudnn]
-        assert row.endswith(" | ".join(map(str, [*cells, span(stack.pythons)])) + " |")
-    for each in TABLE.releases:
-        cells = [span(each.series), each.cuda, each.cudnn, str(each.oldest_driver)]
-        assert " | ".join([*cells, span(each.architectures), span(each.pythons)]) in page
+        cells = [str(architecture.driver), *(version(x, architecture) for x in TABLE.frameworks)]
+        assert row.endswith(" | ".join(cells) + " |")
+    for framework in TABLE.frameworks.values():
+        for each in framework.releases:
+            cuda = [each.cuda, each.cudnn, str(each.oldest_driver or "")]
+            gpus = " to ".join(each.architectures or ["none"])
+            cells = [f"{framework.title} {span(each.series)}", *cuda, gpus, span(each.pythons)]
+            assert " | ".join(cells) in page

@@ -68,11 +68,11 @@ def test_a_replaced_tensorflow_or_missing_cuda_is_caught_by_the_last_check(on_ss
     refusal = on_ssh.configure(stack="tensorflow", setup=swap)("up", code=1).err
     assert "TensorFlow 2.0.0 has replaced the stack's 2.22.1" in refusal
 
-    on_ssh.write("check.py", (ROOT / "recipes/scripts/check_tensorflow.py").read_text())
+    for name in ("check_framework.py", "framework_tensorflow.py"):
+        on_ssh.write(name, (ROOT / "recipes/scripts" / name).read_text())
     on_ssh.configure(setup=None, stack="tensorflow")("up", code=1)
-    done = on_ssh(
-        "ssh", "--", "env", "CUDA_VISIBLE_DEVICES=", "python", "check.py", "gpu", "", code=1
-    )
+    check = 'python check_framework.py "$(cat framework_tensorflow.py)" TensorFlow gpu ""'
+    done = on_ssh("ssh", "--", f"CUDA_VISIBLE_DEVICES= {check}", code=1)
     assert "TensorFlow sees no GPU" in done.err
 
 

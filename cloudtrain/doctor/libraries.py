@@ -1,6 +1,6 @@
 """The CUDA and cuDNN libraries that a TensorFlow loads, and what to do about each it can't."""
 
-from cloudtrain.doctor import wheel
+from cloudtrain.doctor import advice, wheel
 from cloudtrain.doctor.survey import About, Library
 from cloudtrain.recipes.compatibility import Version, dotted, parse_version
 
@@ -36,7 +36,7 @@ def installed(about: About, package: str, fallback: Version) -> str:
     return dotted(parse_version(version)[:2] or fallback[:1])
 
 
-def problem(about: About, libraries: list[Library]) -> wheel.Problem | None:
+def problem(about: About, libraries: list[Library]) -> advice.Problem | None:
     absent = [each for each in libraries if each.error and not each.folders]
     unfound = [each for each in libraries if each.error and each.folders]
     found, fixes = [], []
@@ -56,7 +56,7 @@ def problem(about: About, libraries: list[Library]) -> wheel.Problem | None:
             fixes += [f"Add {';'.join(folders)} to PATH."]
         else:
             fixes += [f'Run `export LD_LIBRARY_PATH="{":".join(folders)}:$LD_LIBRARY_PATH"`.']
-    return wheel.Problem("; ".join(found), " ".join(fixes)) if found else None
+    return advice.Problem("; ".join(found), " ".join(fixes)) if found else None
 
 
 def _names(libraries: list[Library]) -> str:
@@ -66,6 +66,6 @@ def _names(libraries: list[Library]) -> str:
 def _install(about: About) -> str:
     # The extra of 2.14 no longer resolves, and older ones have none.
     if about.system == "linux" and parse_version(about.version) >= (2, 15):
-        return f"Run {wheel.pip_install(about.version)}."
+        return f"Run {advice.tensorflow_install(about.version)}."
     cuda, cudnn = map(dotted, wheel.built_with(about))
     return f"Install them: `conda install -c conda-forge cudatoolkit={cuda} cudnn={cudnn}`."

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import tempfile
 import threading
@@ -84,7 +85,7 @@ def last_words(result: Result) -> str:
     if result.exit_code in (-4, 132, 0xC000001D):
         return "it needs instructions that this processor lacks, such as AVX"
     lines = [line.strip() for line in result.text.splitlines() if line.strip()]
-    ours = [line for line in lines if line.startswith(("A convolution on", "TensorFlow sees"))]
+    ours = [line for line in lines if re.match(r"A convolution on|\w+ sees no GPU", line)]
     errors = [line for line in lines if line.partition(":")[0].endswith("Error")]
     if result.exit_code == 1 and lines:
         return (ours or errors or lines)[-1][:400]

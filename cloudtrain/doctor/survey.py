@@ -1,4 +1,4 @@
-"""What a Python says of itself and its TensorFlow, through scripts/survey_python.py."""
+"""What a Python says of itself and its frameworks, through scripts/survey_python.py."""
 
 import json
 import re
@@ -8,11 +8,14 @@ from typing import TypeVar
 from cloudtrain import encoding
 from cloudtrain.doctor.running import Python, last_words
 from cloudtrain.errors import CloudtrainError
+from cloudtrain.recipes.compatibility import TABLE, Framework
 
 T = TypeVar("T")
 
 _MARK = "<cloudtrain-survey>"
-_WHEELS = re.compile(r"(tensorflow|tf-nightly)(-(cpu|gpu|intel|macos|rocm|aarch64|cpu-aws))?")
+_TENSORFLOW_WHEELS = re.compile(
+    r"(tensorflow|tf-nightly)(-(cpu|gpu|intel|macos|rocm|aarch64|cpu-aws))?"
+)
 
 
 class NoAnswerError(CloudtrainError):
@@ -27,16 +30,24 @@ class About:
     arch: str
     visible: str | None  # CUDA_VISIBLE_DEVICES
     packages: dict[str, str]
-    folder: str  # TensorFlow's; empty if there is none
-    for_cuda: bool | None
-    for_rocm: bool
-    cuda: str  # what it was built with, where it says so
-    cudnn: str
+    modules: list[str]  # the frameworks that it has, of those asked for
+    module: str  # the one that the rest is about
+    folder: str  # empty if it is not installed
+    for_cuda: bool | None = None
+    for_rocm: bool = False
+    cuda: str = ""  # what it was built with, where it says so
+    cudnn: str = ""
+
+    @property
+    def framework(self) -> Framework:
+        return next(each for each in TABLE.frameworks.values() if each.module == self.module)
 
     @property
     def wheels(self) -> list[str]:
-        """The packages that each bring a whole TensorFlow."""
-        return sorted(name for name in self.packages if _WHEELS.fullmatch(name))
+        """The packages that each bring the whole framework."""
+        if self.module == "tensorflow":
+            return sorted(filter(_TENSORFLOW_WHEELS.fullmatch, self.packages))
+        return [name for name in self.framework.packages if name in self.packages]
 
     @property
     def version(self) -> str:
@@ -56,6 +67,11 @@ class Devices:
     version: str
     gpus: int
     error: str
+
+
+def describe(python: Python, frameworks: list[Framework]) -> About:
+    """The first of them that it has."""
+    return ask(python, About, 30, "about", *(each.module for each in frameworks))
 
 
 def ask(python: Python, kind: type[T], seconds: int, *question: str) -> T:

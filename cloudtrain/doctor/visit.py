@@ -210,7 +210,9 @@ class _Visit:
         needed, found = 0.0, f"{size_text(free[0])} free"
         if not link.machine.prepared:
             needed += data_size + _STACK_BYTES * bool(stack and stack.version)
-            needed += _CUDA_BYTES * bool(stack and stack.release)
+            # PyPI's PyTorch brings CUDA to any machine.
+            with_cuda = stack and (stack.release or any("nvidia-" in pin for pin in stack.pins))
+            needed += _CUDA_BYTES * bool(with_cuda)
         if free[0] >= needed + _TIGHT:
             self._findings.add("disk", "ok", found)
             return

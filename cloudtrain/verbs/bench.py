@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from cloudtrain.config import Config
+from cloudtrain.doctor.running import Python, runner_on
+from cloudtrain.doctor.survey import describe
 from cloudtrain.errors import CloudtrainError, UsageError
 from cloudtrain.hosts.base import Result
 from cloudtrain.link import Link
+from cloudtrain.recipes.compatibility import TABLE, Framework
 from cloudtrain.recipes.probe import script_text
 from cloudtrain.reports import table
 from cloudtrain.spending.money import money_text
@@ -51,12 +54,7 @@ def bench(link: Link, config: Config) -> Bench:
                 "or stop it with `cloudtrain stop`."
             )
         bring_up_to_date(link, config, there)
-        news = _measure(link)
-        if not news:
-            raise UsageError(
-                "`bench` needs TensorFlow, which this project's environment lacks. Add "
-                "`stack: tensorflow` to cloudtrain.yaml, then run it again."
-            )
+        news = _measure(link, config.stack_spec.framework or _installed(link))
         spend, _ = limit.spend(link, reachable=True)
 
     price, currency = (spend.price_per_hour, spend.currency) if spend else (None, None)
@@ -75,12 +73,25 @@ def _cost(price_per_hour: float | None, steps_per_second: float) -> float | None
     return price_per_hour and price_per_hour * 1000 / steps_per_second / 3600
 
 
-def _measure(link: Link) -> list[dict[str, Any]]:
-    """All that the script tells: nothing, if it finds no TensorFlow."""
+def _installed(link: Link) -> Framework:
+    """For a project with no stack."""
+    python = Python(runner_on(link.host, {}), [*link.command("execute"), "python"])
+    about = describe(python, [*TABLE.frameworks.values()])
+    if not about.modules:
+        *some, last = (f"`{name}`" for name in TABLE.frameworks)
+        raise UsageError(
+            "`bench` needs a framework, and this project's environment has none. Set `stack` to "
+            f"{', '.join(some)} or {last}, then run it again."
+        )
+    return about.framework
+
+
+def _measure(link: Link, framework: Framework) -> list[dict[str, Any]]:
+    """All that the script tells."""
     news: list[dict[str, Any]] = []
     heard, began = bytearray(), time.monotonic()
-    program = ["python", "-I", "-c", script_text("bench_tensorflow.py")]
-    arguments = ["gpu" if link.machine.has_gpu else "cpu", str(DEADLINE)]
+    program = ["python", "-I", "-c", script_text("bench.py"), script_text(framework.probe)]
+    arguments = [framework.title, "gpu" if link.machine.has_gpu else "cpu", str(DEADLINE)]
     with contextlib.ExitStack() as stage:
 
         def listen(data: bytes) -> None:
@@ -91,7 +102,7 @@ def _measure(link: Link) -> list[dict[str, Any]]:
                     stage.close()
                     stage.enter_context(link.console.working(f"Timing {device}"))
 
-        stage.enter_context(link.console.working("Loading TensorFlow"))
+        stage.enter_context(link.console.working(f"Loading {framework.title}"))
         command = [*link.command("execute"), *program, *arguments]
         result = link.host.run(command, timeout=DEADLINE + 15, on_output=listen)
         said = Result(result.exit_code, _NEWS.sub(b"", result.output)).last_lines

@@ -20,6 +20,10 @@ def why_no_gpu() -> str:
     for name in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME"):
         if os.environ.get(name, "").startswith("cpu"):
             return f"{name}={os.environ[name]} keeps it on the CPU."
+    try:
+        jax.devices("cuda")
+    except RuntimeError as error:
+        return str(error)
     return ""
 
 

@@ -15,7 +15,7 @@ def gpus() -> List[str]:
     for each in found:
         # Others may be using the machine's GPUs too.
         tf.config.experimental.set_memory_growth(each, True)
-    details = getattr(tf.config.experimental, "get_device_details", lambda _: {})
+    details: Any = getattr(tf.config.experimental, "get_device_details", lambda _: {})
     return [str(details(each).get("device_name", "")) for each in found]
 
 

@@ -1,6 +1,7 @@
-"""Run by any Python from 3.7, on any system: about | libraries FOLDER NAME... | devices.
+"""Run by any Python from 3.7, on any system:
+about MODULE... | libraries FOLDER NAME... | devices PROBE
 
-Prints a mark and a line of JSON. Only `devices` imports TensorFlow, and none takes GPU memory.
+Prints a mark and a line of JSON. Only `devices` imports a framework: see check_framework.py.
 """
 
 import ctypes
@@ -13,6 +14,7 @@ import re
 import runpy
 import struct
 import sys
+import types
 from typing import Any, Dict, List
 
 MARK = "<cloudtrain-survey>"
@@ -34,19 +36,10 @@ def required(folder: str, package: str) -> str:
     return ""
 
 
-def about() -> Dict[str, Any]:
-    packages = {}
-    for folder in reversed(sys.path):
-        for path in below(folder, "*-info"):
-            name, _, version = os.path.basename(path).rpartition(".")[0].partition("-")
-            if re.match(r"tensorflow|tf_nightly|torch$|nvidia_", name.lower()):
-                packages[name.lower().replace("_", "-")] = version.partition("-")[0]
-    spec = importlib.util.find_spec("tensorflow")
-    # An uninstall can leave an empty folder, which has a spec but no origin.
-    folder = os.path.dirname(spec.origin) if spec and spec.origin else ""
+def tensorflow_build(folder: str, packages: Dict[str, str]) -> Dict[str, Any]:
     build: Dict[str, Any] = {}
     # Before 2.2 the code lay in a package beside it.
-    for each in (folder, folder + "_core") if folder else ():
+    for each in (folder, folder + "_core"):
         for file in below(each, "python/platform/build_info.py"):
             names = runpy.run_path(file)
             folder, build = each, names.get("build_info", names)
@@ -54,17 +47,54 @@ def about() -> Dict[str, Any]:
         build.get(f"{x}_version") or build.get(f"{x}_version_number") for x in ("cuda", "cudnn")
     )
     return {
+        "folder": folder,
+        "for_cuda": build.get("is_cuda_build", "cuda_version_number" in build or None),
+        "for_rocm": bool(build.get("is_rocm_build")),
+        "cuda": str(cuda or required(folder, "cuda-runtime")),
+        "cudnn": str(cudnn or required(folder, "cudnn")),
+    }
+
+
+def jax_build(folder: str, packages: Dict[str, str]) -> Dict[str, Any]:
+    # Once a part of jaxlib, CUDA is now a plugin.
+    said = " ".join([*(name for name in packages if "jax" in name), packages.get("jaxlib", "")])
+    cuda = re.search(r"cuda(\d+)", said)
+    return {"for_cuda": bool(cuda), "for_rocm": "rocm" in said, "cuda": cuda[1] if cuda else ""}
+
+
+def stated_build(folder: str, packages: Dict[str, str]) -> Dict[str, Any]:
+    """From a `version` module, as PyTorch and Paddle have it."""
+    for file in below(folder, "version.py") + below(folder, "version/__init__.py"):
+        with open(file, encoding="utf-8", errors="replace") as text:
+            pattern = r"^(cuda|hip)(?:_version)?\b.*= *['\"](\d+\.\d+)"
+            said = dict(re.findall(pattern, text.read(), re.M))
+        return {"for_cuda": "cuda" in said, "for_rocm": "hip" in said, "cuda": said.get("cuda", "")}
+    return {}
+
+
+def about(*modules: str) -> Dict[str, Any]:
+    """Of the Python, and of the first of these frameworks that it has."""
+    packages = {}
+    for folder in reversed(sys.path):
+        for path in below(folder, "*-info"):
+            name, _, version = os.path.basename(path).rpartition(".")[0].partition("-")
+            packages[name.lower().replace("_", "-")] = version.partition("-")[0]
+    specs = {module: importlib.util.find_spec(module) for module in modules}
+    # An uninstall can leave an empty folder, which has a spec but no origin.
+    folders = {name: os.path.dirname(s.origin) for name, s in specs.items() if s and s.origin}
+    module, folder = next(iter(folders.items()), (modules[0], ""))
+    build = {"tensorflow": tensorflow_build, "jax": jax_build}.get(module, stated_build)
+    return {
         "python": platform.python_version(),
         "executable": sys.executable,
         "system": sys.platform,
         "arch": platform.machine().lower(),
         "visible": os.environ.get("CUDA_VISIBLE_DEVICES"),
         "packages": packages,
+        "modules": list(folders),
+        "module": module,
         "folder": folder,
-        "for_cuda": build.get("is_cuda_build", "cuda_version_number" in build or None),
-        "for_rocm": bool(build.get("is_rocm_build")),
-        "cuda": str(cuda or required(folder, "cuda-runtime")),
-        "cudnn": str(cudnn or required(folder, "cudnn")),
+        **(build(folder, packages) if folder else {}),
     }
 
 
@@ -129,14 +159,15 @@ def libraries(tensorflow: str, *names: str) -> List[Dict[str, Any]]:
     return found
 
 
-def devices() -> Dict[str, Any]:
-    import tensorflow as tf
-
+def devices(probe: str) -> Dict[str, Any]:
+    framework: Any = types.ModuleType("framework")
+    exec(probe, vars(framework))
     try:
-        gpus = tf.config.experimental.list_physical_devices("GPU")
-    except Exception as error:
-        return {"version": tf.__version__, "gpus": 0, "error": str(error)}
-    return {"version": tf.__version__, "gpus": len(gpus), "error": ""}
+        gpus = len(framework.gpus())
+        error = "" if gpus else framework.why_no_gpu()
+    except Exception as failure:  # each framework has errors of its own
+        gpus, error = 0, str(failure)
+    return {"version": framework.VERSION, "gpus": gpus, "error": error}
 
 
 if __name__ == "__main__":
