@@ -17,6 +17,8 @@ from cloudtrain.verbs.upload import upload_project
 def fingerprint(root: Path, config: Config) -> str:
     """Changes when the software must be looked at again."""
     keys = config.model_dump_json(include={"stack", "python", "data", "mirrors"})
+    # A pin may stand in a file that the requirements only include; JAX_PLATFORMS can hide a GPU.
+    keys += "".join(map(str, filter(None, [config.demand, config.env.get("JAX_PLATFORMS")])))
     files = setup_command.fingerprint(root, f"{config.setup or ''}\n'{config.requirements}'")
     return setup_command.fingerprint(root, f"{keys.encode().hex()} {config.machine.gpu} {files}")
 
@@ -31,6 +33,7 @@ def needs(root: Path, config: Config) -> Needs:
         setup_command.fingerprint(root, config.setup or ""),
         config.data,
         config.mirrors.model_dump(exclude_none=True),
+        demand=config.demand,
     )
 
 
@@ -98,7 +101,7 @@ class Setup:
             return changed
         if check:
             software.check()
-        link.machine.has_gpu = bool(software.gpus.target)
+        link.machine.gpus = len(software.gpus.names)
         self._mark(wanted)
         return True
 
