@@ -8,6 +8,8 @@ import pytest
 
 from cloudtrain.checkpoints import newest, ocdbt, superseded, survey, zarr
 from cloudtrain.checkpoints.interface import BrokenError
+from tests.client import work_folder
+from tests.real_frameworks import framework_python
 from tests.test_checkpoints import SAMPLES, flip, only, paths, place
 
 SHARDED, TRAINER = "distributed/sharded", "distributed/trainer/checkpoint-2"
@@ -40,6 +42,7 @@ def is_read_on_resume(file):
         (SHARDED, "checkpoint-3", "pytorch-distributed", 1200, True),
         ("distributed/stepless", "run/step-40", "pytorch-distributed", 40, True),
         ("distributed/by-rank", "saved", "pytorch-distributed", 7, False),
+        ("distributed/safetensors", "step-4", "pytorch-distributed", 4, False),
         (TRAINER, "checkpoint-2", "huggingface", 2, True),
         (MANAGER, "run/3", "orbax", 1200, True),
         ("orbax/plain", "state", "orbax", 1200, True),
@@ -195,3 +198,31 @@ def test_a_paddle_save_that_lacks_a_file_of_the_one_before(tmp_path, name):
 def test_paddles_optimizer_alone_is_no_checkpoint(tmp_path):
     place("paddle/trained.pdopt", tmp_path, "adam.pdopt")
     assert survey(tmp_path) == []
+
+
+ORBAX_SCRIPT = """
+import os, jax, numpy, orbax.checkpoint as ocp
+state = {
+    "zeros": jax.numpy.zeros((600, 600), "bfloat16"), "noise": numpy.random.rand(1000),
+    "key": jax.random.key(0), "rate": 0.1, "nothing": None, "layers": [{}, {"a/b": numpy.ones(2)}],
+}
+with ocp.CheckpointManager(os.environ["CLOUDTRAIN_OUTPUT_DIR"]) as manager:
+    if last := manager.latest_step():
+        manager.restore(last, args=ocp.args.StandardRestore(state))
+    print("after", last)
+    for step in (1, 2):
+        manager.save((last or 0) + step, args=ocp.args.StandardSave(state))
+"""
+
+
+@pytest.mark.slow
+def test_orbaxs_manager_finds_the_last_complete_step_by_itself(on_ssh, host):
+    python = framework_python("jax==0.10.2", "orbax-checkpoint==0.12.13")
+    on_ssh.write("train.py", ORBAX_SCRIPT)
+    on_ssh.configure(run="python train.py", python=str(python))("up")
+    on_ssh("train")
+    largest = max(files_in(work_folder(host) / "outputs/2"), key=os.path.getsize)
+    os.truncate(largest, 2000)
+    assert "after 1\n" in on_ssh("train", "--resume").out
+    listed = [(each["path"], each["state"]) for each in on_ssh.json("checkpoints")]
+    assert listed == [("3", "complete"), ("2", "complete"), ("1", "complete")]

@@ -42,6 +42,7 @@ CHECKPOINTS = [
     "distributed/trainer/checkpoint-2/*",
     "distributed/sharded/*",
     "distributed/by-rank/*",
+    "distributed/safetensors/*",
     "orbax/plain/**/*",
     "orbax/zarr3/**/*",
     "orbax/manager/1200/**/*",

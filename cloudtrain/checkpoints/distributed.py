@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cloudtrain.checkpoints import archive, json_file, pickle_outline, steps, torch_file
+from cloudtrain.checkpoints import json_file, pickle_outline, safetensors, steps, torch_file
 from cloudtrain.checkpoints.binary import Reader
 from cloudtrain.checkpoints.interface import BrokenError, Format, UnverifiedError, require
 
@@ -46,25 +46,37 @@ class Distributed(Format):
         parts = {name: items for index in indexes for name, items in _parts(path / index).items()}
         require(names, *sorted(parts))
 
-        values, verified = {}, not by_rank  # nothing then says how many ranks there were
+        values: dict[str, object] = {}
+        verified = not by_rank  # nothing then says how many ranks there were
         for name, items in sorted(parts.items()):
-            with (path / name).open("rb") as file:
-                whole = Reader(file, name)
-                whole.at(0, max(item.offset + item.length for item in items))
-                whole.expect(sum(item.length for item in items) <= whole.size)
-                for item in items:
-                    if item.is_transformed:
-                        verified = False
-                        continue
-                    stretch = whole.at(item.offset, item.length)
-                    whole.expect(stretch.at(0).take(len(archive.SIGNATURE)) == archive.SIGNATURE)
-                    outline, has_checksums = torch_file.read_stretch(path / name, stretch)
-                    values[item.name] = outline and outline.value
-                    verified &= has_checksums
+            verified &= _read(path / name, items, values)
         step = steps.find_flattened(values)
         if not verified:
             raise UnverifiedError(step)
         return step
+
+
+def _read(path: Path, items: list[Item], values: dict[str, object]) -> bool:
+    """Check a rank's file, and add its items to `values`. Returns whether all have checksums."""
+    with path.open("rb") as file:
+        whole = Reader(file, path.name)
+        starts_with_json = whole.size > 8 and whole.at(8).take(1) == b"{"
+        if starts_with_json and not items[0].is_transformed:  # by `serialization_format`
+            safetensors.read(path)
+            return False
+        whole.at(0, max(item.offset + item.length for item in items))
+        whole.expect(sum(item.length for item in items) <= whole.size)
+        verified = True
+        for item in items:
+            if item.is_transformed:
+                verified = False
+                continue
+            outline, has_checksums = torch_file.read_stretch(
+                path, whole.at(item.offset, item.length)
+            )
+            values[item.name] = outline and outline.value
+            verified &= has_checksums
+        return verified
 
 
 def _is_pickle(path: Path) -> bool:

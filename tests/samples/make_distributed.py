@@ -21,6 +21,9 @@ def sharded():
     dcp.save(
         {"weights": weights, "app": {"step": 7}}, checkpoint_id="by-rank", use_collectives=False
     )
+    as_safetensors = dcp.filesystem.SerializationFormat.SAFETENSORS
+    writer = dcp.FileSystemWriter("safetensors", serialization_format=as_safetensors)
+    dcp.save({"weights": weights}, storage_writer=writer)
 
 
 def trainer():
