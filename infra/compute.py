@@ -41,16 +41,15 @@ class OnDemand:
         """All nodes, or none."""
         if not (stopped := self._in("stopped")):
             return
+        names = [each["InstanceId"] for each in stopped]
         try:
             # The listing may lag behind our last request.
             with tolerating("IncorrectInstanceState"):
-                self.cloud.ec2_once.start_instances(InstanceIds=[i["InstanceId"] for i in stopped])
+                self.cloud.ec2_once.start_instances(InstanceIds=names)
         except ClientError as error:
             if code_of(error) not in CAUSES:
                 raise
-            self._stop(
-                [name for name in self.running() if any(name == i["InstanceId"] for i in stopped)]
-            )
+            self._stop([name for name in self.running() if name in names])
             zone, cause = stopped[0]["Placement"]["AvailabilityZone"], CAUSES[code_of(error)]
             raise NoRoomError([Attempt(stopped[0]["InstanceType"], zone, cause)]) from error
 

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import yaml
 
 from tests.client import Client
 from tests.ranks import weight_gap
@@ -19,26 +20,33 @@ def torch_python():
 
 
 @pytest.mark.parametrize(
-    ("template", "python", "run", "model"),
+    ("template", "python", "model"),
     [
-        ("pytorch", torch_python, "torchrun train.py", "model.pt"),
-        ("keras", tensorflow_python, "python train.py", "model.keras"),
+        ("pytorch", torch_python, "model.pt"),
+        ("keras", tensorflow_python, "model.keras"),
     ],
 )
 def test_two_hosts_lose_a_node_resume_and_match_one(
-    tmp_path, env, new_host, template, python, run, model
+    tmp_path, env, new_host, template, python, model
 ):
     hosts, python = [new_host(), new_host()], python()
 
     def project(name, servers):
         client = Client(tmp_path / name, env)
         client("init", "--template", template)
-        return client.configure(run=run, python=str(python)).use_all(servers)
+        client.config = yaml.safe_load((client.folder / "cloudtrain.yaml").read_text())
+        return client.use_all(servers)
 
     two = project("two", hosts)
     two("up")
     two("train", "--detach", "--", "--steps", 10**6, "--save-every", 20)
-    wait_for(lambda: two.json("status")["run"]["saved_step"], "a checkpoint", 600)
+
+    def has_saved():
+        run = two.json("status")["run"]
+        assert run["state"] == "running", run
+        return run["saved_step"]
+
+    wait_for(has_saved, "a checkpoint", 600, pause=1)
     hosts[1].stop()
     lost = two.wait_for_end()
     assert lost["state"] == "failed"

@@ -69,6 +69,12 @@ def test_a_resumed_job_that_starts_again_is_ended_and_loses_nothing(on_local, en
     assert "starting at step 5" in on_local.configure(run="python trainer.py")("run").out
 
 
+def test_a_new_start_in_lightnings_next_version_folder_is_seen(on_local):
+    on_local.write("outputs/version_0/step-5.keras", KERAS)
+    again = "mkdir outputs/version_1; cp weights.bin outputs/version_1/step-1.keras"
+    assert "started again from the beginning" in on_local.configure(run=again)("run", code=1).out
+
+
 def test_a_checkpoint_that_its_own_job_destroys_is_put_back(on_local):
     on_local.write("outputs/last.keras", KERAS)
     done = on_local.configure(run="echo half > outputs/last.keras; exit 1")("run", code=1)

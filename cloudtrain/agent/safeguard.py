@@ -1,6 +1,7 @@
 """Protecting the checkpoint that a run resumes from against the run itself."""
 
 import filecmp
+import re
 import shutil
 from pathlib import Path
 
@@ -84,7 +85,8 @@ class RestartWatch:
 
 def _comes_no_later(path: str, origin: str) -> bool:
     """After `epoch-10`, an `epoch-11` has carried on even if its optimizer counts anew."""
-    name, before = naming.parse(path), naming.parse(origin)
+    # Lightning makes a new folder at each start.
+    name, before = (naming.parse(re.sub(r"\bversion_\d+/", "", each)) for each in (path, origin))
     return name.series == before.series and name.order <= before.order
 
 

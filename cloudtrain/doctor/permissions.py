@@ -80,6 +80,7 @@ def _calls(cloud: Cloud, spot: bool, offer: Offer | None) -> Calls:
             ec2.describe_instance_types, InstanceTypes=["m5.large"]
         ),
         "ec2:DescribeInternetGateways": partial(ec2.describe_internet_gateways, Filters=ours),
+        "ec2:DescribePlacementGroups": partial(ec2.describe_placement_groups, Filters=ours),
         "ec2:DescribeRegions": ec2.describe_regions,
         "ec2:DescribeRouteTables": partial(ec2.describe_route_tables, Filters=ours),
         "ec2:DescribeSecurityGroups": partial(ec2.describe_security_groups, Filters=ours),

@@ -15,7 +15,8 @@ from cloudtrain.metrics.trace import Pace, Trace
 _TAIL = 64 << 10
 # As the Keras template and the Object Detection API's trainers print it.
 _STEP = re.compile(
-    rb"(?:^|INFO:tensorflow:)(?:(?:global )?[Ss]tep |loss = \S+, step = )(\d{1,15})\b", re.M
+    rb"(?:^|^\[node 0\] |INFO:tensorflow:)(?:(?:global )?[Ss]tep |loss = \S+, step = )(\d{1,15})\b",
+    re.M,
 )
 # A backlog is sampled at so many places at least, and only its last bytes are all read.
 _SAMPLES = 60

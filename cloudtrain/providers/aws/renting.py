@@ -21,7 +21,7 @@ from cloudtrain.spending.money import money_text
 from cloudtrain.spending.wishes import Wishes
 
 if TYPE_CHECKING:
-    from cloudtrain.providers.aws import AwsProvider
+    from cloudtrain.providers.aws.provider import AwsProvider
 
 
 class Renting:
