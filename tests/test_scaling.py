@@ -171,8 +171,10 @@ def test_machines_stop_together_and_resume_on_another_layout(engine, start, sign
 @pytest.mark.parametrize("layout", ["devices", "machines"])
 def test_a_resume_is_exact_with_dropout_and_batch_norm(engine, script, start, layout, request):
     old, new = engine.layers
-    if "keras2" in request.node.name:  # it has no way to restore the random state of Dropout
-        new = new.replace("Dropout(0.3)", "Dropout(0.0)")
+    allowed = 0
+    if "keras2" in request.node.name:
+        # It can't restore Dropout's random state, and saves the mean of the devices' statistics.
+        new, allowed = new.replace("Dropout(0.3)", "Dropout(0.0)"), 1e-5
     assert old in script.read_text()
     script.write_text(script.read_text().replace(old, new))
 
@@ -182,7 +184,7 @@ def test_a_resume_is_exact_with_dropout_and_batch_norm(engine, script, start, la
     resumed = start("resumed", *end, **two, checkpoint=checkpoint).finish()
     unbroken = start("unbroken", *end, **two).finish()
     assert newest(survey(resumed.outputs)).step == step + 30
-    assert weight_gap(engine.python, resumed.model, unbroken.model) == 0
+    assert weight_gap(engine.python, resumed.model, unbroken.model) <= allowed
 
 
 def test_a_batch_too_small_to_share_is_refused(start):

@@ -55,11 +55,9 @@ def test_a_run_moved_to_a_new_host_ends_with_the_weights_of_an_unbroken_one(
     client("fetch")
     moved = weights(client)
     assert json.loads((client.outputs / "metrics.json").read_text())["accuracy"] >= 0.95
-    # Keras 2 gives no way to restore the random state of Dropout.
-    if stack == "tensorflow":
-        client("train", "--fresh", *end)
-        client("down")
-        assert weights(client) == moved
+    client("train", "--fresh", *end)
+    client("down")
+    assert weights(client) == moved
 
 
 def test_a_replaced_tensorflow_or_missing_cuda_is_caught_by_the_last_check(on_ssh):

@@ -97,7 +97,7 @@ def train_step(
     order = np.random.default_rng([SEED, 0, epoch]).permutation(len(images))
     chosen = order[batch * size : (batch + 1) * size]
 
-    # Keras does not save the random state of layers such as Dropout.
+    # Keras does not save the random state of layers such as Dropout. Keras 3 lets us set it.
     seeds = np.random.default_rng([SEED, 1, step])
     for variable in model.non_trainable_variables:
         if variable.name == "seed_generator_state":
