@@ -136,7 +136,7 @@ def _without_a_framework(
 ) -> Stack:
     if asked and not _ANY_PYTHON[0] <= asked <= _ANY_PYTHON[1]:
         raise StackError("python", "we install Python 3.7 to 3.14. Choose one of those.")
-    pythons = _ANY_PYTHON
+    pythons, wanted = _ANY_PYTHON, ["pip"]
     if demand and spec.framework:
         if target and demand.cpu_only:
             raise StackError(
@@ -146,7 +146,8 @@ def _without_a_framework(
             )
         known = filter(None, map(spec.framework.release, demand.versions))
         pythons = next(known, spec.framework.releases[0]).pythons
-    return Stack(spec, (asked, asked) if asked else pythons, wanted=["pip"])
+        wanted.append("numpy")  # for the check
+    return Stack(spec, (asked, asked) if asked else pythons, wanted=wanted)
 
 
 def _with_packages(

@@ -152,7 +152,7 @@ def test_a_version_that_cannot_work_is_refused_with_those_that_can(
 )
 def test_a_build_from_elsewhere_is_left_to_the_requirements(plan, stack, gpu, listed):
     chosen = plan(stack, gpu, listed)
-    assert chosen.wanted == ["pip"] and "your own build" in chosen.label
+    assert chosen.wanted == ["pip", "numpy"] and "your own build" in chosen.label
 
 
 @pytest.mark.parametrize(("test", "version"), [("==", ""), ("!=", "2.14.1")])
@@ -253,8 +253,7 @@ def test_a_build_from_elsewhere_is_checked_too(on_ssh, host):
     url = index(host.home / "cu128", "torch", "2.7.1")
     on_ssh.configure(stack="pytorch", requirements="requirements.txt")
     on_ssh.write("requirements.txt", f"torch @ {url}/torch/torch-2.7.1-py3-none-any.whl")
-    done = on_ssh("up", code=None)
-    assert done.returncode == 1 and "The check of PyTorch" in done.err
+    assert "PyTorch does not load: No module named 'torch.nn'" in on_ssh("up", code=1).err
 
 
 @pytest.mark.slow
@@ -273,7 +272,9 @@ def test_a_gpus_packages_install_and_load_but_a_sham_gpu_fails_the_check(
     host = new_host(lambda sandbox: sandbox.add_driver(["Tesla T4,7.5,16384\n"]))
     client.write("requirements.txt", listed)
     client.configure(run="true", stack=stack, requirements="requirements.txt").use(host)
-    refusal = client("up", code=None, timeout=2000).err
+    # Not through client(), which takes a traceback in JAX's own log for ours.
+    assert (process := client.start("up")).wait(2000) == 1
+    refusal = process.log.read_text()
     assert f"{TABLE.frameworks[stack].title} sees no GPU" in refusal
     assert "for the CPU alone" not in refusal
 

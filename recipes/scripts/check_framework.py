@@ -56,7 +56,10 @@ def main(probe: str, title: str, processor: str, version: str) -> None:
     if processor == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     framework: Any = types.ModuleType("framework")
-    exec(probe, vars(framework))
+    try:
+        exec(probe, vars(framework))
+    except (ImportError, OSError) as error:
+        sys.exit(f"{title} does not load: {error}")
     if version and not re.match(re.escape(version) + r"(?!\d)", framework.VERSION):
         sys.exit(
             f"{title} {framework.VERSION} has replaced the stack's {version}. "
