@@ -24,10 +24,12 @@ def many_files(count):
         client.write("data/part0/file0.dat", "edited")
         show("one edited", "train")
         show("`down`", "down")
+        away = (client.folder / "data").rename(client.folder.parent / "away")
         client("up")
         (work_folder(host) / "outputs").mkdir(exist_ok=True)
-        write_files(work_folder(host) / "outputs/results", count, 500)
-        show("as many more as results, `fetch`", "fetch")
+        away.rename(work_folder(host) / "outputs/results")
+        show("as results, `fetch`", "fetch")
+        show("as results, `down`", "down")
 
 
 def one_file(gigabytes):

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.harness import speed_up, take_turns, write_files
-from benchmarks.stage import digests, link_files, remove, stage
+from benchmarks.stage import link_files, remove, stage
 
 SLOW = 100e6
 
@@ -99,15 +99,11 @@ def checkpoint(on):
     def ours():
         on.reset()
         link_files(folder, on.work / "outputs")
-        sample = on.cloudtrain("fetch")
-        assert digests(on.client.outputs, "*.pt") == digests(folder)
-        return sample
+        return on.fetch()
 
     def theirs():
         remove(home := on.scratch / "fetched")
-        sample = on.measure(["rsync", "-az", f"{on.peers.login}:copy/", home])
-        assert digests(home) == digests(folder)
-        return sample
+        return on.rsync_down(home)
 
     yield Row("a 1 GB checkpoint, down", 3, ours, {"rsync -az": theirs}, verb="fetch")
 

@@ -65,15 +65,26 @@ class Stage:
         self.peers.hang_up()
         return sample
 
-    def upload(self):
-        sample = self.cloudtrain("train")
-        assert digests(self.work / "data") == digests(self.data)
+    def transfer(self, command, source, target):
+        # Read first, so that each side finds its input in memory.
+        sent = digests(source)
+        sample = self.measure(command)
+        assert sent.items() <= digests(target).items()
         return sample
 
+    def upload(self):
+        return self.transfer([CLOUDTRAIN, "train"], self.data, self.work / "data")
+
+    def fetch(self):
+        return self.transfer([CLOUDTRAIN, "fetch"], self.work / "outputs", self.client.outputs)
+
     def rsync_up(self, folder, *options):
-        sample = self.measure(["rsync", "-az", *options, f"{folder}/", f"{self.peers.login}:copy"])
-        assert digests(self.copy) == digests(folder)
-        return sample
+        command = ["rsync", "-az", *options, f"{folder}/", f"{self.peers.login}:copy"]
+        return self.transfer(command, folder, self.copy)
+
+    def rsync_down(self, folder):
+        command = ["rsync", "-az", f"{self.peers.login}:copy/", folder]
+        return self.transfer(command, self.copy, folder)
 
     def weights(self, layers, *names):
         """A new folder of checkpoints that PyTorch has written."""
@@ -98,10 +109,10 @@ def link_files(source, target):
     shutil.copytree(source, target, copy_function=os.link, dirs_exist_ok=True)
 
 
-def digests(folder, pattern="*"):
+def digests(folder):
     found = {
         path.relative_to(folder): xxhash.xxh3_128_digest(path.read_bytes())
-        for path in folder.rglob(pattern)
+        for path in folder.rglob("*")
         if path.is_file()
     }
     assert found, folder

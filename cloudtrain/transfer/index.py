@@ -6,6 +6,7 @@ import stat
 import struct
 import time
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from cloudtrain import encoding
@@ -18,6 +19,7 @@ _VERSION = 1
 # A file written within one tick of a coarse clock can change again and keep its signature.
 _SETTLED_NS = 2_000_000_000
 _SIGNATURE = struct.Struct("<QQQ")
+_PART = 10_000
 
 
 class Index:
@@ -31,8 +33,8 @@ class Index:
         self._dirty = False
         try:
             stored = encoding.check_version(encoding.unpack(file.read_bytes()), _VERSION, file)
-            self._hashes = encoding.convert(stored["hashes"], dict[str, bytes])
-            self.synced = encoding.convert(stored["synced"], Contents)
+            self._hashes = _joined(stored["hashes"])
+            self.synced = _joined(stored["synced"])
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             pass
 
@@ -74,11 +76,28 @@ class Index:
 
     def save(self) -> None:
         if self._dirty:
-            stored = {"version": _VERSION, "hashes": self._hashes, "synced": self.synced}
+            stored = {
+                "version": _VERSION,
+                "hashes": _parts(self._hashes),
+                "synced": _parts(self.synced),
+            }
             # A full disk must not keep files from leaving it.
             with contextlib.suppress(OSError):
                 write_atomically(self._file, encoding.pack(stored))
                 self._dirty = False
+
+
+def _parts(table: dict[str, bytes]) -> list[bytes]:
+    """Packing copies its input a few times, so it gets a little at a time."""
+    rows = iter(table.items())
+    return [encoding.pack(part) for part in iter(lambda: dict(islice(rows, _PART)), {})]
+
+
+def _joined(parts: list[bytes]) -> dict[str, bytes]:
+    table: dict[str, bytes] = {}
+    for part in parts:
+        table |= encoding.convert(encoding.unpack(part), dict[str, bytes])
+    return table
 
 
 def _stamp(status: Status | os.stat_result) -> bytes:

@@ -7,12 +7,15 @@ import errno
 import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cloudtrain.transfer.manifest import Entry, Piece, hash_block
+from cloudtrain.transfer.manifest import Entry, Manifest, Piece, hash_block
 
 _BINARY = getattr(os, "O_BINARY", 0)
 _WRITE = os.O_WRONLY | os.O_CREAT | _BINARY
+# A disk serves many for the price of one.
+_FLUSHES_AT_ONCE = 16
 
 
 def read_piece(file: str, piece: Piece) -> bytes:
@@ -67,7 +70,16 @@ class Staging:
         finally:
             os.close(descriptor)
 
-    def finish(self, path: str, entry: Entry) -> None:
+    def finish(self, paths: list[str], files: Manifest) -> None:
+        def finish_share(first: int) -> None:
+            for path in paths[first::threads]:
+                self._finish(path, files[path])
+
+        threads = _FLUSHES_AT_ONCE if self._durable else 1
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(finish_share, range(threads)))
+
+    def _finish(self, path: str, entry: Entry) -> None:
         file = self._file(path)
         if self._durable or not entry.size or file in self._left:
             with open(_open_to_write(file), "wb") as stream:

@@ -87,10 +87,10 @@ class Tree:
         An old file is overwritten or deleted only if it holds what `replaceable` says.
         """
         label, displaced, skipped = outputs.new_id(), [], set(skip)
-        by_folder = defaultdict(list)
-        for path in self._incoming:
-            if path not in skipped:
-                by_folder[path.rpartition("/")[0]].append(path)
+        arrived, by_folder = [p for p in self._incoming if p not in skipped], defaultdict(list)
+        self._staging.finish([path for path in arrived if path[-1] != "/"], self._incoming)
+        for path in arrived:
+            by_folder[path.rpartition("/")[0]].append(path)
 
         def set_aside(obstacle: str) -> None:
             outputs.set_aside(self.root / self.outputs, label, [obstacle], self.root)
@@ -141,8 +141,6 @@ class Tree:
             if (self.root / outer).is_file():
                 set_aside(outer)
         files = {path: self._incoming[path] for path in paths if not path.endswith("/")}
-        for path, entry in files.items():
-            self._staging.finish(path, entry)
         if not (at_once := files and self._staging.place_folder(files, self.root / folder)):
             (self.root / folder).mkdir(parents=True, exist_ok=True)
         for path, entry in files.items():

@@ -76,9 +76,9 @@ def fetch(link: Link, origin: Origin, scope: Scope, *, every_file: bool = False)
             changed = send(files, origin.source, tree, advance, harvest.origins)
             changed = harvest.with_companions(changed)
             result.set_aside += tree.commit(list(changed), dict(tree.index.synced), [])
-        arrived = {path: entry for path, entry in files.items() if path not in changed}
-        result.files += len(arrived)
-        result.bytes += total_size(arrived)
+        sizes = [entry.size for path, entry in files.items() if path not in changed]
+        result.files += len(sizes)
+        result.bytes += sum(sizes)
         if not every_file and changed.isdisjoint(harvest.newest):
             break
 
