@@ -15,8 +15,8 @@ from tests.real_frameworks import tensorflow_python
 SCRIPTS = Path(__file__).parent.parent / "recipes/scripts"
 # To follow TensorFlow's probe.
 CPU_AS_GPU = """
-plain = _v1.ConfigProto
-_v1.ConfigProto = lambda **keys: plain(**keys, device_count={"CPU": 2})
+import functools
+_v1.ConfigProto = functools.partial(_v1.ConfigProto, device_count={"CPU": 2})
 gpus = lambda: ["Stand-in"]
 _device = lambda gpu: f"/device:CPU:{0 if gpu is None else 1}"
 """

@@ -273,7 +273,8 @@ def test_a_gpus_packages_install_and_load_but_a_sham_gpu_fails_the_check(
     client.write("requirements.txt", listed)
     client.configure(run="true", stack=stack, requirements="requirements.txt").use(host)
     # Not through client(), which takes a traceback in JAX's own log for ours.
-    assert (process := client.start("up")).wait(2000) == 1
+    process = client.start("up")
+    assert process.wait(2000) == 1
     refusal = process.log.read_text()
     assert f"{TABLE.frameworks[stack].title} sees no GPU" in refusal
     assert "for the CPU alone" not in refusal
