@@ -8,14 +8,16 @@ import sys
 import textwrap
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, TextIO
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, TextIO, TypeVar
 
 from cloudtrain.bars import BarThinner
 from cloudtrain.errors import CloudtrainError, UsageError
 
 if TYPE_CHECKING:
     from rich.progress import Progress, ProgressColumn
+
+T = TypeVar("T")
 
 _PLAIN_PROGRESS_EVERY = 10
 
@@ -67,20 +69,45 @@ class Console:
         return all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
 
     @contextlib.contextmanager
-    def speaking_for(self, rank: int) -> Iterator[None]:
-        """This thread serves one node of several: its lines are marked, and it animates nothing."""
-        self._thread.mark = f"[node {rank}] "
-        yield
-        del self._thread.mark
+    def meanwhile(
+        self, what: str, works: Sequence[Callable[[], T]], marks: Sequence[str] = ()
+    ) -> Iterator[list[T]]:
+        """Do each in a thread, and wait at the context's end. Then the list holds the results.
+
+        Such a thread animates nothing, and its lines start with its mark.
+        """
+
+        from concurrent.futures import ThreadPoolExecutor, wait
+
+        def do(work: Callable[[], T], mark: str) -> T:
+            self._thread.mark = mark
+            return work()
+
+        results: list[T] = []
+        pool, marks = ThreadPoolExecutor(len(works) or 1), marks or [self._mark or ""] * len(works)
+        try:
+            futures = [pool.submit(do, *each) for each in zip(works, marks, strict=True)]
+            yield results
+            if not all(future.done() for future in futures):
+                with self.working(what, announce=False):
+                    wait(futures)
+        finally:
+            # After an error or Ctrl-C, they end as their connections close.
+            pool.shutdown(wait=False)
+        results += [future.result() for future in futures]
 
     def say(self, text: str) -> None:
         if not self._quiet:
             with self._paused():
-                print(wrapped(self._mark + text, stream=sys.stderr), file=sys.stderr, flush=True)
+                print(
+                    wrapped((self._mark or "") + text, stream=sys.stderr),
+                    file=sys.stderr,
+                    flush=True,
+                )
 
     def log(self, data: bytes) -> None:
         """Pass on a command's output, in parts that may end inside a character."""
-        if self._mark:
+        if self._mark is not None:
             for line in data.decode(errors="replace").splitlines():
                 self.say(line)
             return
@@ -149,14 +176,15 @@ class Console:
             yield lambda size: bar.advance(bar.task_ids[0], size)
 
     @property
-    def _mark(self) -> str:
-        return getattr(self._thread, "mark", "")
+    def _mark(self) -> str | None:
+        return getattr(self._thread, "mark", None)
 
     def _animates(self) -> bool:
-        return not (self._quiet or self._mark) and sys.stderr.isatty()
+        return self._mark is None and not self._quiet and sys.stderr.isatty()
 
     def _plain_progress(self, what: str, total: int) -> Callable[[int], None]:
-        done, shown, lock, what = 0, time.monotonic(), threading.Lock(), self._mark + what
+        done, shown, lock = 0, time.monotonic(), threading.Lock()
+        what = (self._mark or "") + what
 
         def advance(size: int) -> None:
             nonlocal done, shown

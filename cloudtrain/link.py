@@ -2,8 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cached_property
+from functools import cached_property, partial
 from types import TracebackType
 from typing import TypeVar
 
@@ -45,6 +44,8 @@ class Link:
     @cached_property
     def others(self) -> "list[Link]":
         """The other nodes, if this is the first of several."""
+        if self.provider.nodes > 1 and not self.provider.rents:
+            self.adopt_corrections()
         records = self.provider.other_nodes()
         return [self._open.enter_context(Link(each, self.state, self.console)) for each in records]
 
@@ -58,18 +59,10 @@ class Link:
         nodes = [self, *self.others] if first else self.others
         if not self.others:
             return [work(node) for node in nodes]
-
-        def serve(node: Link) -> T:
-            with self.console.speaking_for(node.machine.rank):
-                return work(node)
-
-        pool = ThreadPoolExecutor(len(nodes))
-        try:
-            with self.console.working(what, announce=False):
-                wait(results := [pool.submit(serve, node) for node in nodes])
-        finally:
-            pool.shutdown(wait=False)
-        return [result.result() for result in results]
+        marks = [f"[node {node.machine.rank}] " for node in nodes]
+        with self.console.meanwhile(what, [partial(work, node) for node in nodes], marks) as done:
+            pass
+        return done
 
     @cached_property
     def host(self) -> Host:

@@ -48,7 +48,7 @@ def plan(site: Site, command: list[str], work: str, wanted: list[Order]) -> Iter
         kept = f"{site.facts.root}/data/{hash_block(order.identity.encode()).hex()}"
         folder = kept if order.downloads else site.expand(order.identity)
         if site.run(["test", f"{work}/{order.place}", "-ef", folder]).exit_code:
-            yield Step(f"Getting {order.place}", partial(fetch, order, folder), shows_output=True)
+            yield Step(f"Getting {order.place}", partial(fetch, order, folder), True, "data")
 
 
 def _order(place: str, source: str, region: str | None) -> Order:

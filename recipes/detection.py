@@ -39,4 +39,8 @@ def plan(environment: Environment) -> Iterator[Step]:
     # Importing the API takes too long to be the probe.
     note = f"{environment.folder}/launcher-version"
     if environment.is_new or site.run(["cat", note]).text != version:
-        yield Step("Installing the Object Detection API", install)
+        yield Step(
+            "Installing the Object Detection API",
+            install,
+            track=None if stack.spec.source else "stack",
+        )

@@ -1,7 +1,7 @@
 """The project's own Python environment: the stack, then its requirements."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from cloudtrain.recipes import conda_forge, python, uv
@@ -37,13 +37,16 @@ class Environment:
     def plan(self) -> Iterator[Step]:
         site, stack, release, new = self.site, self.stack, self.stack.release, self.is_new
         if new:
-            yield from () if stack.interpreter else python.plan(site, stack.pythons)
-            yield Step(f"Installing {stack.label}", self._create)
+            for step in () if stack.interpreter else python.plan(site, stack.pythons):
+                yield replace(step, track="stack")
+            yield Step(f"Installing {stack.label}", self._create, track="stack")
         if release and release.conda:
             prefix = f"{self.folder}/cuda"
             if new or site.run(["test", "-d", f"{prefix}/lib"]).exit_code:
                 what = f"Installing {' and '.join(release.conda)}"
-                yield Step(what, lambda: conda_forge.install(site, prefix, release.conda))
+                yield Step(
+                    what, lambda: conda_forge.install(site, prefix, release.conda), track="stack"
+                )
         if self.requirements if new else not self._is_complete():
             yield Step(f"Installing {self.requirements or stack.label}", self._complete)
 

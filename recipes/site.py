@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError
@@ -28,6 +29,8 @@ class Step:
     what: str
     apply: Callable[[], object]
     shows_output: bool = False
+    # Steps that need no uploaded file can go on beside the upload, each track in its own order.
+    track: Literal["stack", "data"] | None = None
 
 
 @dataclass

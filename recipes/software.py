@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from cloudtrain.agent.data import Order
 from cloudtrain.agent.service import Service
@@ -31,6 +32,13 @@ class Software:
         needs = self.needs
         return choose_stack(parse_stack(needs.stack), needs.python, self.gpus.target, needs.demand)
 
+    @cached_property
+    def environment(self) -> Environment:
+        needs, folder = self.needs, f"{self.home}/env"
+        return Environment(
+            self.site, folder, self.work, self.stack, needs.requirements, needs.versions
+        )
+
     def driver_steps(self, *, may_install: bool) -> list[Step]:
         choice = self.gpus
         if not (choice.needs_driver and choice.target):
@@ -50,10 +58,7 @@ class Software:
         self, orders: list[Order], secrets: dict[str, str], agent: Service | None
     ) -> Iterator[Step]:
         """`agent`, if given, notes the files that the setup command writes."""
-        site, needs, stack = self.site, self.needs, self.stack
-        environment = Environment(
-            site, f"{self.home}/env", self.work, stack, needs.requirements, needs.versions
-        )
+        site, needs, stack, environment = self.site, self.needs, self.stack, self.environment
         yield from environment.plan()
         if stack.spec.row.detection:
             yield from detection.plan(environment)

@@ -96,6 +96,7 @@ def test_an_interpreter_on_the_host_is_used_with_its_packages(on_ssh):
     on_ssh.configure(run="python -c 'import moto, sys; print(sys.prefix[-4:])'", python="/nowhere")
     assert "Correct `python`" in on_ssh("up", code=1).err
     assert on_ssh.configure(python=sys.executable)("run").out == "/env\n"
+    assert on_ssh.configure(run="pytest --version 2>&1")("run").out.startswith("pytest ")
 
 
 def test_a_host_with_no_suitable_python_and_no_pip(client, new_host, tmp_path):

@@ -1,7 +1,7 @@
 """Setting a machine up from the client: the recipes, with the upload between them."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from cloudtrain.agent.data import Order
@@ -91,12 +91,7 @@ class Setup:
                 )
             return False
         link.agent.configure(config.env, link.site.job_variables)
-        changed = upload_project(link, config)
-        secrets = config.read_secrets() if config.setup else {}
-        noting = None if link.provider.in_place else link.agent
-        if steps := list(software.project_steps(self.orders, secrets, noting)):
-            self._mark(None)
-            link.site.carry_out(steps)
+        changed = self._upload_and_install(software)
         if link.machine.prepared == wanted:
             return changed
         if check:
@@ -104,6 +99,27 @@ class Setup:
         link.machine.gpus = len(software.gpus.names)
         self._mark(wanted)
         return True
+
+    def _upload_and_install(self, software: Software) -> bool:
+        """Returns whether any file had changed."""
+        link, config = self.link, self.config
+        secrets = config.read_secrets() if config.setup else {}
+        plan = software.project_steps(
+            self.orders, secrets, None if link.provider.in_place else link.agent
+        )
+        # What a machine that was set up before lacks shows only once the files are there.
+        used = link.provider.in_place or link.machine.prepared or link.machine.touched
+        early = not used and software.environment.is_new
+        changed = not early and upload_project(link, config)
+        if steps := list(plan):
+            self._mark(None)
+        if early:
+            tracks = [[s for s in steps if s.track == track] for track in ("stack", "data")]
+            works = [partial(link.site.carry_out, track) for track in tracks]
+            with link.console.meanwhile("Installing", works):
+                changed = upload_project(link, config)
+        link.site.carry_out(step for step in steps if not (early and step.track))
+        return changed
 
     def _mark(self, prepared: str | None) -> None:
         self.link.machine.prepared = prepared
