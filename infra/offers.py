@@ -168,6 +168,10 @@ def _inspect(config: Config, kind: "InstanceTypeInfoTypeDef") -> Target | None:
     name = kind["InstanceType"]
     if "x86_64" not in kind["ProcessorInfo"]["SupportedArchitectures"]:
         raise config.error("machine.instance_type", f"{name} is not x86. Choose one that is.")
+    strategies = kind.get("PlacementGroupInfo", {}).get("SupportedStrategies", ["cluster"])
+    if config.machine.nodes > 1 and "cluster" not in strategies:
+        advice = "Choose another type, such as m6i.large."
+        raise config.error("machine.instance_type", f"AWS won't cluster {name} machines. {advice}")
     gpu, number = config.machine.wanted_gpu
     if gpu == "none":
         return None

@@ -127,6 +127,68 @@ def test_the_others_end_when_the_first_node_is_lost(pair, hosts):
     assert list(pair.outputs.glob("_cloudtrain/nodes/1/set-aside/*/step-3-rank1.keras"))
 
 
+SAVES = """
+exec 9> outputs/open-$NODE_RANK.txt
+save() { mkdir -p outputs/step-$1; cp weights.bin outputs/step-$1/rank$NODE_RANK.keras; }
+wait_for() { until [ -e $1 ]; do sleep 0.1; done; }
+"""
+
+
+def saving(client, script):
+    client.write("job.sh", SAVES + script)
+    return client.configure(run="bash job.sh", resume_args=None)
+
+
+@pytest.mark.slow
+def test_a_deleted_checkpoint_comes_back_if_its_successor_never_arrives(pair, hosts):
+    script = "save 1; wait_for go; [ $NODE_RANK = 0 ] && save 2; rm -r outputs/step-1; echo rotated"
+    saving(pair, f"{script}; wait_for never")("up")
+    pair("train", "--detach")
+    wait_for(lambda: list(work_folder(hosts[0]).glob(".cloudtrain/spare/1")), "the spare")
+    assert saved_step(pair) == 1
+    for host in hosts:
+        (work_folder(host) / "go").touch()
+    pair.wait_for_log("[node 0] rotated")
+    hosts[1].stop()
+    assert pair.wait_for_end()["saved_step"] == 1
+    hosts[1].start()
+    listed = saving(pair, "ls outputs/step-*")("train", "--resume").out
+    assert listed.count("rank0.keras") == listed.count("rank1.keras") == 2
+
+
+@pytest.mark.slow
+def test_what_rank_0_deletes_goes_on_the_others_too(pair, hosts):
+    prune = "wait_for outputs/step-1/rank1.keras; rm -r outputs/step-1"
+    saving(pair, f"save 1; save 2; [ $NODE_RANK = 0 ] && {{ {prune}; }}; wait_for never")("up")
+    pair("train", "--detach")
+    there = work_folder(hosts[1]) / "outputs"
+    wait_for(lambda: [p.name for p in there.glob("step-*")] == ["step-2"], "the deletion")
+    assert saved_step(pair) == 2
+
+
+@pytest.mark.slow
+def test_a_node_that_was_only_cut_off_is_not_blamed(pair, hosts):
+    script = """
+        [ $NODE_RANK = 1 ] && echo "ValueError: bad label" && touch outputs/said && wait_for never
+        wait_for outputs/said; echo "RuntimeError: Connection closed by peer"; exit 1
+    """
+    run = saving(pair, script).json("run", code=1)
+    assert run["cause"] == f"Node 1 ({hosts[1].address}) failed first: ValueError: bad label"
+
+
+@pytest.mark.slow
+def test_down_gets_what_survives_the_first_node_and_takes_a_mended_stop_command(pair, hosts):
+    pair.use_all(hosts, stop_command="false")("up")
+    pair("train")
+    hosts[0].stop()
+    pair("down", code=1)
+    assert parts(pair.outputs / "_cloudtrain/nodes/1") == ["1-rank1", "2-rank1"]
+    hosts[0].start()
+    assert "`stop_command` failed" in pair("down", code=1).err
+    pair.use_all(hosts, stop_command="touch ~/stopped")("down")
+    assert all((host.home / "stopped").exists() for host in hosts)
+
+
 @pytest.mark.slow
 def test_stop_lets_every_node_save_and_fresh_clears_them_all(pair, hosts):
     pair("up")
@@ -176,14 +238,16 @@ def test_a_budget_counts_all_hosts_and_stops_them_all(client, new_host):
         ("rank0/step-1 rank1/step-1 rank1/step-2", "rank1/step-1"),
         ("step-1/rank0 step-1/rank1 step-2/rank0 step-2/rank1!", "step-1/rank1"),
         ("step-1-rank0 step-1-rank1 step-2-rank0 step-3-rank0", "step-3-rank0"),
+        ("step-1-rank0 step-1-rank1 step-2-rank1 step-3-rank0", "step-1-rank1"),
+        ("step-1-rank0 step-1-rank1 last-rank0 last-rank1+", "step-1-rank1"),
         ("rank8/step-1 rank16/step-1 rank8/step-2", "rank8/step-2"),
     ],
 )
 def test_a_save_needs_the_ranks_of_the_one_before(tmp_path, names, chosen):
-    whole = (SAMPLES / "untrained.keras").read_bytes()
+    whole, trained = ((SAMPLES / f"{n}.keras").read_bytes() for n in ("untrained", "trained"))
     for name in names.split():
-        (file := tmp_path / f"{name.rstrip('!')}.keras").parent.mkdir(exist_ok=True)
-        file.write_bytes(whole[:500] if name.endswith("!") else whole)
+        (file := tmp_path / f"{name.rstrip('!+')}.keras").parent.mkdir(exist_ok=True)
+        file.write_bytes({"!": whole[:500], "+": trained}.get(name[-1], whole))
     assert checkpoints.newest(checkpoints.survey(tmp_path)).path == f"{chosen}.keras"
 
 
@@ -208,6 +272,8 @@ def test_a_launch_that_gets_only_some_nodes_leaves_none(two_on_aws, rig):
         if call.action == "RunInstances" and not call.error:
             rig.client("ec2").terminate_instances(InstanceIds=[living(rig)[-1].id])
 
+    small = on(two_on_aws, nodes=2, gpu="none", instance_type="t3.large")
+    assert "won't cluster t3.large" in small("up", "--yes", code=2).err
     rig.after_call = lose_one
     rig.fail("RunInstances", "InsufficientInstanceCapacity", when=lambda p: p["Zone"][-1] != "a")
     on(two_on_aws, nodes=2, instance_type="g4dn.xlarge")

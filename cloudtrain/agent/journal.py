@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cloudtrain import checkpoints, encoding, notes, outputs, runs
 from cloudtrain.agent import processes, safeguard, shelter
-from cloudtrain.agent.nodes import awaited
+from cloudtrain.agent.nodes import awaited, spare
 from cloudtrain.agent.place import Place
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.logs import LogFiles
@@ -20,7 +20,9 @@ from cloudtrain.notes import Notes
 from cloudtrain.results import Progress
 from cloudtrain.runs import Run
 
-_RECORD_WAIT = 600
+_KILL_WAIT = 600
+# The supervisor checks the last checkpoint, and may have to gather it from other nodes.
+_RECORD_WAIT = 3 * 3600
 
 
 class RunFolder:
@@ -83,11 +85,12 @@ class RunFolder:
                 link.unlink(missing_ok=True)
                 if text:
                     link.symlink_to(text)
-        deadline = time.monotonic() + grace + _RECORD_WAIT
+        began = time.monotonic()
         # Again and again, since the job may be only just starting.
         while (run := self.current()).state == "running":
-            if time.monotonic() > deadline:
-                raise CloudtrainError("The job survives SIGKILL. Look with `cloudtrain ssh`.")
+            alive = processes.of_run(self.id, self.supervisor())
+            if time.monotonic() - began > grace + (_KILL_WAIT if alive else _RECORD_WAIT):
+                raise CloudtrainError("The job does not end. Look with `cloudtrain ssh`.")
             processes.end(self.id, self.supervisor(), grace)
             time.sleep(0.02)
         return run
@@ -150,6 +153,7 @@ class RunFolder:
         # If this fails, the copy stays, and the next launch tries again.
         with contextlib.suppress(OSError):
             shelter.take_down(self.place)
+            spare.settle(self.place, wanted=run.state != "succeeded")
             if safeguard.settle(self.place, run):
                 with self.log.file(self.log.starts()[-1]).open("a") as log:
                     print(f"[cloudtrain] Put back {run.resumed_from}, which was lost.", file=log)

@@ -123,8 +123,8 @@ class Service:
     def free_ports(self, number: int) -> list[int]:
         return meeting.free_ports(number)
 
-    def remains(self, rank: int) -> Harvest:
-        return Share(self._place).remains(rank)
+    def remains(self, rank: int, everything: bool) -> Harvest:
+        return Share(self._place).remains(rank, everything)
 
     # Limits
 

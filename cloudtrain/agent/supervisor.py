@@ -90,6 +90,8 @@ class Supervisor:
         place, run, order = self._place, self._run, self._job
         env = environment.activated(place, order.team.variables() if order.team else None)
         env.setdefault("PET_NPROC_PER_NODE", str(environment.process_count(env, order.gpus)))
+        # Or torchrun would kill its processes when half of their time to save is over.
+        env.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(STOP_SECONDS))
         env |= order.secrets | {processes.MARK: run.id}
         env.pop("CLOUDTRAIN_CHECKPOINT", None)
         if run.resumed_from:

@@ -20,14 +20,20 @@ def require_all(found: list[Checkpoint]) -> list[Checkpoint]:
 
     problems: dict[str, str] = {}
     for saves in series.values():
+        # Ranks count from 0. Other numbers are settings, such as a LoRA's rank.
+        if not any(0 in _ranks(parts) for parts in saves.values()):
+            continue
         before: set[int] = set()
         for _, parts in sorted(saves.items()):
-            begun, whole = _ranks(parts), _ranks([part for part in parts if not part.problem])
-            expected, before = begun | before, begun
-            # Ranks count from 0. Other numbers are settings, such as a LoRA's rank.
-            if expected == set(range(len(expected))) and (missing := expected - whole):
+            begun, whole = _ranks(parts), [part for part in parts if not part.problem]
+            missing, before = (begun | before | {0}) - _ranks(whole), begun
+            if missing:
                 problem = f"the part of rank {min(missing)} is missing or broken"
-                problems |= {part.path: problem for part in parts if not part.problem}
+            elif len({part.step for part in whole}) > 1:
+                problem = "its ranks' parts are from different steps"
+            else:
+                continue
+            problems |= {part.path: problem for part in whole}
     return [replace(c, problem=problems[c.path]) if c.path in problems else c for c in found]
 
 

@@ -7,7 +7,7 @@ after it was written, with nothing left to hand over.
 import contextlib
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cloudtrain import encoding
@@ -20,6 +20,7 @@ _VERSION = 1
 @dataclass
 class Awaited:
     since: float
+    pending: list[str] = field(default_factory=list)  # what the others are still to hand over
     in_parts: bool = False  # the other nodes have been seen to write parts, whatever the names
     until: float | None = None  # the run's end, if a node was lost by then
     version: int = _VERSION
@@ -37,13 +38,23 @@ def judged(home: Path, output_dir: Path, found: list[Checkpoint]) -> list[Checkp
         if not (awaited.in_parts or any(map(RANK.search, checkpoint.files))):
             return False
         try:
-            changes = [(output_dir / file).stat().st_ctime for file in checkpoint.files]
+            stats = [(output_dir / file).stat() for file in checkpoint.files]
         except FileNotFoundError:
             return True
-        return any(awaited.since < moment <= (awaited.until or math.inf) for moment in changes)
+        if any(each.st_ctime > (awaited.until or math.inf) for each in stats):
+            return False
+        # A new link changes the one time, and an upload sets the other.
+        recent = any(min(each.st_mtime, each.st_ctime) > awaited.since for each in stats)
+        return recent or any(_belongs(path, checkpoint) for path in awaited.pending)
 
     problem = "another node's part may be missing"
     return [replace(c, problem=problem) if not c.problem and is_open(c) else c for c in found]
+
+
+def _belongs(path: str, checkpoint: Checkpoint) -> bool:
+    """Also under a temporary name, such as `step-2.tmp/rank1.pt`."""
+    own, name = RANK.sub("", path), RANK.sub("", checkpoint.path)
+    return name == "." or (own.startswith(name) and not own[len(name) :][:1].isalnum())
 
 
 def close(home: Path) -> None:

@@ -16,8 +16,8 @@ from cloudtrain.transfer.tree import Tree, check_path
 
 # How long a file waits for our own job to make its folder.
 _FOLDER_SECONDS = 10
-# A file that is still busy after this is no part of a checkpoint.
-_SAVE_SECONDS = 600
+# How long the other node's job gets to delete a file by itself, after ours has.
+_DROP_SECONDS = 10
 
 
 def starting_outputs(place: Place) -> Manifest:
@@ -40,6 +40,7 @@ class Gatherer:
         self._delivered: Contents = {}  # its files, as we got them
         self._copies: dict[str, str] = {}  # where each of its files has come to lie here
         self._waiting: dict[str, float] = {}  # since when
+        self._thrown_away: dict[str, float] = {}
 
     @property
     def placed(self) -> set[str]:
@@ -47,9 +48,9 @@ class Gatherer:
         return {path for path, copy in self._copies.items() if path == copy}
 
     @property
-    def waiting_since(self) -> float:
-        recent = (t for t in self._waiting.values() if time.time() - t < _SAVE_SECONDS)
-        return min(recent, default=math.inf)
+    def pending(self) -> list[str]:
+        """Relative to outputs."""
+        return [path.removeprefix(f"{self._place.outputs}/") for path in self._waiting]
 
     def give(self, files: Manifest) -> None:
         self._agreed = dict(files)
@@ -70,7 +71,7 @@ class Gatherer:
         ours = contents(tree.look_up(targets.values()))
         origins = {copy: p for p, copy in targets.items() if ours.get(copy) != offered[p].content}
         files = {copy: offered[path] for copy, path in origins.items()}
-        changed = send(files, self._share, tree, origins=origins) if files else set()
+        changed = send(files, self._share, tree, origins=origins)
         pending = {*offer.busy, *later, *(origins[copy] for copy in changed)}
 
         # What its job has thrown away goes here too, but not before what takes its place is in.
@@ -80,6 +81,7 @@ class Gatherer:
             tree.commit(list(changed), self._untouched([*files]) | dropped, list(dropped))
         self._agreed |= tree.look_up(files.keys() - changed)
         self._note({path: copy for path, copy in targets.items() if path not in pending}, offer)
+        self._drop_there(offer.written.keys() - targets.keys() - pending)
         self._waiting = {path: self._waiting.get(path, began) for path in pending}
         return not pending
 
@@ -103,6 +105,13 @@ class Gatherer:
         """Those that our own job has not written since both nodes had them."""
         found = self._tree.look_up(paths).items()
         return {path: entry.content for path, entry in found if entry == self._agreed.get(path)}
+
+    def _drop_there(self, paths: set[str]) -> None:
+        """Many trainers leave the deleting of old checkpoints to rank 0."""
+        now = time.time()
+        self._thrown_away = {path: self._thrown_away.get(path, now) for path in paths}
+        if due := [path for path, t in self._thrown_away.items() if now - t > _DROP_SECONDS]:
+            self._share.drop(due)
 
     def _note(self, arrived: dict[str, str], offer: Offer) -> None:
         offered = contents(offer.written | offer.rest)

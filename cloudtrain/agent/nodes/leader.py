@@ -1,7 +1,6 @@
 """The first node: it starts the others together, stops them together, and names the first cause."""
 
 import contextlib
-import itertools
 import socket
 import threading
 import time
@@ -11,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import cast
 
 from cloudtrain.agent.journal import RunFolder
-from cloudtrain.agent.nodes import awaited, wire
+from cloudtrain.agent.nodes import awaited, spare, wire
 from cloudtrain.agent.nodes.follower import Follower, Order
 from cloudtrain.agent.nodes.gathering import Gatherer, starting_outputs
 from cloudtrain.agent.nodes.share import INDEX, Share
@@ -196,18 +195,21 @@ class Leader:
         if len(left) < len(self._others):
             return False
         gatherers = [node.gatherer for node in self._others if node.gatherer]
-        since = min(began, *(each.waiting_since for each in gatherers)) - _LOCKSTEP
-        self._awaited.since = max(self._awaited.since, since)
-        with contextlib.suppress(OSError):
-            self._awaited.in_parts = self._awaited.in_parts or self._in_parts(gatherers)
+        self._awaited.since = max(self._awaited.since, began - _LOCKSTEP)
+        self._awaited.pending = [path for each in gatherers for path in each.pending]
         self._awaited.save(self._place.home)
+        if placed := {path for each in gatherers for path in each.placed}:
+            with contextlib.suppress(OSError):
+                self._mind_parts(placed)
         return not any(left)
 
-    def _in_parts(self, gatherers: list[Gatherer]) -> bool:
-        if placed := set(itertools.chain(*(each.placed for each in gatherers))):
-            top, found = self._place.outputs + "/", self._place.survey(writing=True)
-            return any(top + file in placed for each in found for file in each.files)
-        return False
+    def _mind_parts(self, placed: set[str]) -> None:
+        top, found = self._place.outputs + "/", self._place.survey(writing=True)
+        if self._awaited.in_parts:
+            spare.keep(self._place, found)
+        elif any(top + file in placed for each in found for file in each.files):
+            self._awaited.in_parts = True
+            self._awaited.save(self._place.home)
 
     def _trying(self, node: _Node, work: Callable[[Gatherer], None]) -> str | None:
         """What went wrong, if anything did."""
@@ -238,7 +240,12 @@ class Leader:
         if first.cause or (rank == 0 and first.state == "interrupted"):
             return first
         if first.state == "failed":
-            said = self._voices[rank].complaint()
+            # torchrun on the node that failed may end after a peer that it has cut off.
+            own_errors = (other for other in failures if self._voices[other].has_own_error)
+            if self._voices[rank].was_cut_off and (culprit := next(own_errors, None)) is not None:
+                said = self._voices[culprit].complaint
+                return replace(first, cause=f"N{self._team.name(culprit)[1:]} failed first: {said}")
+            said = self._voices[rank].complaint
             cause = f"{name} failed first, with exit code {first.exit_code}"
             return replace(first, cause=f"{cause}: {said}" if said else f"{cause}.")
         what = "was lost" if first.state == "interrupted" else "was stopped"

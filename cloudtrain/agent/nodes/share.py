@@ -81,8 +81,15 @@ class Share:
             write_atomically(self._file, encoding.pack(self._delivered))
         self._tree.index.save()
 
-    def remains(self, rank: int) -> Harvest:
-        """For `down`: what never reached the first node."""
+    def drop(self, paths: list[str]) -> None:
+        self._tree.prepare({})
+        self._tree.commit([], self._delivered, paths)
+        self._place.output_dir.mkdir(parents=True, exist_ok=True)
+
+    def remains(self, rank: int, everything: bool) -> Harvest:
+        """For `down`: what never reached the first node or, if that is lost, everything."""
+        if everything:
+            self._delivered = {}
         files = self._undelivered(job_files(self._place, self._tree))
         origins = {kept_apart(self._place, rank, path): path for path in files}
         return Harvest({path: files[origin] for path, origin in origins.items()}, origins)
