@@ -1,4 +1,4 @@
-"""The software that a project needs, as plain data that a machine can act on by itself."""
+"""The software and data that a project needs, in a form that a machine can act on by itself."""
 
 from dataclasses import dataclass, field
 
@@ -26,3 +26,18 @@ class Needs:
     mirrors: dict[str, str]
     versions: list[str] = field(default_factory=list)  # as an earlier machine resolved them
     demand: Demand | None = None
+
+
+@dataclass
+class Download:
+    url: str
+    path: str  # inside the place; empty if it is the place itself
+    sha256: str = ""
+    size: int | None = None
+
+
+@dataclass
+class Order:
+    place: str
+    identity: str  # equal for equal data; with no downloads, a path on the host
+    downloads: list[Download]

@@ -100,7 +100,7 @@ class Project:
 
         `time` counts from now, and `budget` is the new total.
         """
-        from cloudtrain.spending.wishes import Wishes
+        from cloudtrain.providers.wishes import Wishes
         from cloudtrain.verbs.up import plan, up
 
         config = self._space.config()

@@ -3,15 +3,22 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
-from cloudtrain.agent.data import Order
-from cloudtrain.agent.service import Service
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.needs import Needs
+from cloudtrain.needs import Needs, Order
 from cloudtrain.recipes import data, detection, driver, gpu, setup_command
 from cloudtrain.recipes.environment import Environment
 from cloudtrain.recipes.site import Site, Step
 from cloudtrain.recipes.stacks import Stack, choose_stack, parse_stack
+
+
+class SetupWatcher(Protocol):
+    """Notes the files that the setup command writes."""
+
+    def before_setup(self) -> None: ...
+
+    def after_setup(self) -> None: ...
 
 
 @dataclass
@@ -55,9 +62,8 @@ class Software:
             )
 
     def project_steps(
-        self, orders: list[Order], secrets: dict[str, str], agent: Service | None
+        self, orders: list[Order], secrets: dict[str, str], agent: SetupWatcher | None
     ) -> Iterator[Step]:
-        """`agent`, if given, notes the files that the setup command writes."""
         site, needs, stack, environment = self.site, self.needs, self.stack, self.environment
         yield from environment.plan()
         if stack.spec.row.detection:
@@ -73,7 +79,7 @@ class Software:
         gpu.check(self.site, self.command("execute"), self.stack, gpu=bool(self.gpus.target))
 
 
-def _noting_its_files(step: Step, agent: Service) -> Step:
+def _noting_its_files(step: Step, agent: SetupWatcher) -> Step:
     def apply() -> None:
         agent.before_setup()
         step.apply()

@@ -8,7 +8,6 @@ import tarfile
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 from urllib.parse import urlsplit
@@ -18,25 +17,11 @@ from cloudtrain.agent.journal import exclusive
 from cloudtrain.agent.place import Place
 from cloudtrain.console import size_text
 from cloudtrain.errors import CloudtrainError, explained
+from cloudtrain.needs import Download, Order
 from cloudtrain.transfer.tree import check_path
 
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _REPORT_EVERY = 10
-
-
-@dataclass
-class Download:
-    url: str
-    path: str  # inside the place; empty if it is the place itself
-    sha256: str = ""
-    size: int | None = None
-
-
-@dataclass
-class Order:
-    place: str
-    identity: str  # equal for equal data; with no downloads, a path on the host
-    downloads: list[Download]
 
 
 def provide(place: Place, folder: str) -> None:

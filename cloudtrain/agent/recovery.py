@@ -17,8 +17,9 @@ from cloudtrain.agent.supervisor import Supervisor
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.hosts.local import LocalHost
+from cloudtrain.infra import data_orders
 from cloudtrain.infra.resources import secrets
-from cloudtrain.recipes import data, uv
+from cloudtrain.recipes import uv
 from cloudtrain.recipes.probe import probe
 from cloudtrain.recipes.site import Site
 from cloudtrain.recipes.software import Software
@@ -77,7 +78,7 @@ def _set_up(place: Place, job: launch.Job, region: str) -> None:
     site = software.site
     environment.remember(place, job.env, site.job_variables)
     site.carry_out(uv.plan(site))
-    orders = data.orders(software.needs.data, region)
+    orders = data_orders.orders(software.needs.data, region)
     for step in list(software.project_steps(orders, job.secrets, Service(place))):
         if RunFolder(place, job.id).stop_grace is not None:
             raise CloudtrainError("It was stopped.")

@@ -12,7 +12,7 @@ from cloudtrain.console import count_text, names_text, size_text
 from cloudtrain.doctor.findings import Findings
 from cloudtrain.doctor.running import asking_aws
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.recipes import data
+from cloudtrain.infra.data_orders import download_size, orders
 from cloudtrain.state import CONFIG_FILE
 from cloudtrain.transfer.ignore import IGNORE_FILE, Upload
 
@@ -91,7 +91,7 @@ def _pipeline(findings: Findings, root: Path, config: Config) -> None:
 def _download(findings: Findings, config: Config, place: str, source: str) -> int:
     def measure() -> int:
         region = next(iter(config.machine.regions), None)
-        return data.download_size(data.orders({place: source}, region))
+        return download_size(orders({place: source}, region))
 
     if size := asking_aws(measure, 300) if source.startswith("s3://") else measure():
         findings.add("data", "ok", f"{place}: {size_text(size)} to download")

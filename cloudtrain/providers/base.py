@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from cloudtrain.config import Config
     from cloudtrain.hosts.base import Host
     from cloudtrain.hosts.ssh_config import Route
-    from cloudtrain.spending.wishes import Wishes
+    from cloudtrain.providers.wishes import Wishes
     from cloudtrain.transfer.bucket import Bucket
 
 

@@ -8,9 +8,9 @@ from functools import partial
 from cloudtrain import encoding
 from cloudtrain.errors import CloudtrainError, UsageError
 from cloudtrain.link import Link
+from cloudtrain.providers.wishes import Wishes, require_budget
 from cloudtrain.results import Spend
 from cloudtrain.spending import costs
-from cloudtrain.spending.wishes import Wishes, require_budget
 
 _VERSION = 1
 

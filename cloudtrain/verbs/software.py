@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
-from cloudtrain.agent.data import Order
 from cloudtrain.config import Config
 from cloudtrain.errors import CloudtrainError
+from cloudtrain.infra import data_orders
 from cloudtrain.link import Link
-from cloudtrain.needs import Needs
-from cloudtrain.recipes import data, setup_command
+from cloudtrain.needs import Needs, Order
+from cloudtrain.recipes import setup_command
 from cloudtrain.recipes.software import Software
 from cloudtrain.verbs.upload import upload_project
 
@@ -59,7 +59,7 @@ class Setup:
                 for p, s in wanted.items()
                 if (root / p).is_symlink() or not (root / p).exists()
             }
-        return data.orders(wanted, next(iter(self.config.machine.regions), None))
+        return data_orders.orders(wanted, next(iter(self.config.machine.regions), None))
 
     def install_driver(self, *, yes: bool) -> bool:
         link = self.link

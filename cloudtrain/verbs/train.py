@@ -16,9 +16,9 @@ from cloudtrain.lineage import Lineage
 from cloudtrain.link import Link
 from cloudtrain.local_files import lineage_file, local_checkpoints, set_outputs_aside
 from cloudtrain.notes import Notes
+from cloudtrain.providers.wishes import Wishes
 from cloudtrain.recipes import gpu
 from cloudtrain.runs import STOP_SECONDS, Run
-from cloudtrain.spending.wishes import Wishes
 from cloudtrain.verbs import limit
 from cloudtrain.verbs.fetch import follow_lineage
 from cloudtrain.verbs.nodes import meet

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from cloudtrain.config import Config
+from cloudtrain.infra.data_orders import download_size
 from cloudtrain.link import Link
 from cloudtrain.local_files import local_tree, project_files
+from cloudtrain.providers.wishes import Wishes
 from cloudtrain.recipes import agent as agent_recipe
-from cloudtrain.recipes.data import download_size
 from cloudtrain.results import Up
 from cloudtrain.spending import costs
-from cloudtrain.spending.wishes import Wishes
 from cloudtrain.transfer.manifest import total_size
 from cloudtrain.verbs import limit
 from cloudtrain.verbs.nodes import meet

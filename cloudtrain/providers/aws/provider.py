@@ -19,11 +19,11 @@ from cloudtrain.infra.resources import role, secrets
 from cloudtrain.providers.aws.ledger import Ledger
 from cloudtrain.providers.aws.node import STATES, Node
 from cloudtrain.providers.base import Provider
+from cloudtrain.providers.wishes import Wishes, require_budget
 from cloudtrain.results import MachineStatus, Spend
 from cloudtrain.spending import costs
 from cloudtrain.spending.books import JOB, Books
 from cloudtrain.spending.limits import Terms
-from cloudtrain.spending.wishes import Wishes, require_budget
 from cloudtrain.state import MachineRecord
 from cloudtrain.transfer.bucket import Bucket
 

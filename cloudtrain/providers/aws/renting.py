@@ -15,10 +15,10 @@ from cloudtrain.infra.failover import Attempt, Failover, NoRoomError, describe
 from cloudtrain.infra.offers import Offer
 from cloudtrain.infra.prices import Price
 from cloudtrain.infra.resources import group, secrets
+from cloudtrain.providers.wishes import Wishes
 from cloudtrain.spending import costs
 from cloudtrain.spending.limits import Account, Terms
 from cloudtrain.spending.money import money_text
-from cloudtrain.spending.wishes import Wishes
 
 if TYPE_CHECKING:
     from cloudtrain.providers.aws.provider import AwsProvider
