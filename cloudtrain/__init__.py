@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError
 
 if TYPE_CHECKING:
     from cloudtrain.project import Project
 
 __version__ = "0.1.0"
-__all__ = ["CloudtrainError", "Project", "__version__"]
+__all__ = ["CloudtrainError", "Console", "Project", "__version__"]
 
 
 def __getattr__(name: str) -> object:

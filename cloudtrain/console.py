@@ -80,7 +80,7 @@ class Console:
         from concurrent.futures import ThreadPoolExecutor, wait
 
         def do(work: Callable[[], T], mark: str) -> T:
-            self._thread.mark = mark
+            self._thread.mark, self._thread.rest = mark, b""
             return work()
 
         results: list[T] = []
@@ -97,10 +97,13 @@ class Console:
         results += [future.result() for future in futures]
 
     def say(self, text: str) -> None:
+        self._say((self._mark or "") + text)
+
+    def _say(self, text: str) -> None:
         if not self._quiet:
             with self._paused():
                 print(
-                    wrapped((self._mark or "") + text, stream=sys.stderr),
+                    wrapped(text, stream=sys.stderr),
                     file=sys.stderr,
                     flush=True,
                 )
@@ -108,8 +111,9 @@ class Console:
     def log(self, data: bytes) -> None:
         """Pass on a command's output, in parts that may end inside a character."""
         if self._mark is not None:
-            for line in data.decode(errors="replace").splitlines():
-                self.say(line)
+            *lines, self._thread.rest = (self._thread.rest + data).split(b"\n")
+            for line in lines:
+                self.say(line.decode(errors="replace").rstrip().rpartition("\r")[2])
             return
         stream, text = self._log_to or sys.stdout, self._decoder.decode(data)
         if not self._quiet:
@@ -118,7 +122,9 @@ class Console:
             )
 
     def end_log(self) -> None:
-        if rest := self._bars.flush():
+        if self._mark is not None:
+            self.log(b"\n" if self._thread.rest else b"")
+        elif rest := self._bars.flush():
             print(rest, end="", file=self._log_to or sys.stdout, flush=True)
 
     def confirm(self, question: str, *, yes: bool) -> None:
@@ -184,7 +190,7 @@ class Console:
 
     def _plain_progress(self, what: str, total: int) -> Callable[[int], None]:
         done, shown, lock = 0, time.monotonic(), threading.Lock()
-        what = (self._mark or "") + what
+        mark = self._mark or ""
 
         def advance(size: int) -> None:
             nonlocal done, shown
@@ -192,7 +198,7 @@ class Console:
                 done += size
                 if time.monotonic() - shown > _PLAIN_PROGRESS_EVERY:
                     shown = time.monotonic()
-                    self.say(f"{what}: {size_text(done)} of {size_text(total)}")
+                    self._say(f"{mark}{what}: {size_text(done)} of {size_text(total)}")
 
         return advance
 

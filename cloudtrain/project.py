@@ -2,9 +2,10 @@
 
 import contextlib
 import os
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cloudtrain import reports
 from cloudtrain.console import Console
@@ -43,7 +44,7 @@ class Project:
     """The project at `path` or above it. Methods raise CloudtrainError."""
 
     def __init__(self, path: StrPath = ".", console: Console | None = None) -> None:
-        self.root = find_root(Path(path).expanduser().resolve())
+        self.root = find_root(_path(path).resolve())
         self.console = console or Console()
         self._space = Workspace(self.root, self.console)
 
@@ -52,13 +53,13 @@ class Project:
     def init(
         cls,
         path: StrPath = ".",
-        template: str = "keras",
+        template: str | None = None,
         console: Console | None = None,
     ) -> "Project":
         """Start a project from a template, or add a config to a folder that has code."""
         from cloudtrain.scaffold import scaffold
 
-        scaffold(Path(path).expanduser(), template, console or Console())
+        scaffold(_path(path), template, console or Console())
         return cls(path, console)
 
     @classmethod
@@ -70,7 +71,7 @@ class Project:
         """
         from cloudtrain.verbs.everywhere import find
 
-        project, root, regions = cls.__new__(cls), Path(path).expanduser().resolve(), []
+        project, root, regions = cls.__new__(cls), _path(path).resolve(), []
         with contextlib.suppress(UsageError):
             root = find_root(root)
             regions = Workspace(root, Console()).config().machine.regions
@@ -131,7 +132,7 @@ class Project:
             with self._space.changing() as state:
                 link = unlocked.enter_context(self._space.link(state, config))
                 with link.minding_the_bill():
-                    run = start(link, config, resume=resume, fresh=fresh, args=args)
+                    run = start(link, config, resume=resume, fresh=fresh, args=_words(args))
             return attend(link, run, detach=detach)
 
     def fetch(self, *, all: bool = False) -> Fetched:
@@ -169,14 +170,24 @@ class Project:
             self.console.say(total)
         return result
 
-    def run(self, *, yes: bool = False, detach: bool = False, args: Sequence[str] = ()) -> Run:
+    def run(
+        self,
+        *,
+        yes: bool = False,
+        detach: bool = False,
+        time: str | None = None,
+        budget: str | float | None = None,
+        args: Sequence[str] = (),
+    ) -> Run:
         """`up`, `train --resume` and `down`. Detached, it ends once the job has started."""
         from cloudtrain.verbs.follow import attend
 
-        self.up(yes=yes)
+        self.up(yes=yes, time=time, budget=budget)
         run = self.status().run
         if run and run.state == "running":
-            self.console.say("The job is running already.")
+            self.console.say(
+                "The job is running already" + ", with its own arguments" * bool(args) + "."
+            )
             with self._space.link(self._space.state()) as link:
                 run = attend(link, run, detach=detach)
         else:
@@ -217,10 +228,15 @@ class Project:
         write: Callable[[bytes], None] | None = None,
     ) -> Log:
         """Pass the latest run's log to `write`: from a byte offset, or its last `tail` lines."""
-        from cloudtrain.verbs.follow import Wish, show_latest_log
+        from cloudtrain.verbs.follow import LogRequest, show_latest_log
 
-        state, wish = self._space.state(), Wish(write or self.console.log, follow, offset, tail)
-        with self._space.link(state) if state.record.machine else contextlib.nullcontext() as link:
+        if min(tail or 0, offset) < 0 or (offset and tail is not None):
+            raise UsageError("Give either --tail or --offset, as a number from 0.")
+        state, wish = (
+            self._space.state(),
+            LogRequest(write or self.console.log, follow, offset, tail),
+        )
+        with self._space.link_if_any(state) as link:
             return show_latest_log(state, link, self.console, wish)
 
     @explained()
@@ -229,13 +245,15 @@ class Project:
         from cloudtrain.verbs.inventory import inventory
 
         state = self._space.with_outputs()
-        with self._space.link(state) if state.record.machine else contextlib.nullcontext() as link:
+        with self._space.link_if_any(state) as link:
             return inventory(state, link)
 
     def stop(self, *, grace: float = STOP_SECONDS) -> Run | None:
         """Send the job SIGTERM, and SIGKILL if it is still there after `grace` seconds."""
         from cloudtrain.verbs.stop import stop
 
+        if not 0 <= grace <= 3600:
+            raise UsageError(f"--grace is {grace:g}. Give 0 to 3600 seconds.")
         with explained(), self._space.link(self._space.state()) as link:
             return stop(link, grace)
 
@@ -245,9 +263,11 @@ class Project:
         from cloudtrain.hosts.tunnel import parse_forward
         from cloudtrain.verbs.shell import shell
 
-        forwards = [parse_forward(each) for each in forward]
+        forwards = [parse_forward(each) for each in _words(forward)]
         with self._space.link_for_login() as link:
-            return shell(link.node(node), command, forwards)
+            return shell(
+                link.node(node), [command] if isinstance(command, str) else command, forwards
+            )
 
     @explained()
     def ssh_config(self, node: int = 0) -> str:
@@ -265,16 +285,10 @@ class Project:
         with contextlib.ExitStack() as stack:
             with explained():
                 state = self._space.with_outputs()
-                machine = state.record.machine
-                link = stack.enter_context(self._space.link(state)) if machine else None
-                config = None if machine else self._space.config()
-                mirrors = (
-                    config.mirrors.model_dump(exclude_none=True)
-                    if config
-                    else link and link.machine.mirrors
-                )
+                link = stack.enter_context(self._space.link_if_any(state))
+                mirrors = link.machine.mirrors if link else self._space.mirrors()
                 folder = self.root / state.record.outputs
-                shown = stack.enter_context(board(link, folder, mirrors or {}, self.console, port))
+                shown = stack.enter_context(board(link, folder, mirrors, self.console, port))
             yield shown
 
     @explained()
@@ -287,7 +301,7 @@ class Project:
                 self.fetch()
             except CloudtrainError as error:
                 self.console.say(f"The report shows only what was fetched before. {error}")
-        return write_report(self._space.with_outputs(), self.console, Path(out) if out else None)
+        return write_report(self._space.with_outputs(), self.console, _path(out) if out else None)
 
     def bench(self) -> "Bench":
         """Time a small training on the machine's CPU and on each of its GPUs."""
@@ -299,11 +313,34 @@ class Project:
 
     @staticmethod
     @explained()
-    def offers(**options: Any) -> "list[Offering]":
+    def offers(
+        *,
+        gpu: str | None = None,
+        gpu_memory: str | float | None = None,
+        count: int | None = None,
+        region: str | Sequence[str] | None = None,
+        spot: bool = False,
+        hours: str | float | None = None,
+        buy: str | float | None = None,
+        watts: float | None = None,
+        electricity: str | float | None = None,
+        console: Console | None = None,
+    ) -> "list[Offering]":
         """AWS's GPU machines, cheapest first. It needs no project and no credentials."""
         from cloudtrain.verbs.offers import offers
 
-        return offers(**{"console": Console(), **options})
+        return offers(
+            gpu=gpu,
+            gpu_memory=gpu_memory,
+            count=count,
+            region=region,
+            spot=spot,
+            hours=hours,
+            buy=buy,
+            watts=watts,
+            electricity=electricity,
+            console=console or Console(),
+        )
 
     @staticmethod
     @explained()
@@ -311,7 +348,7 @@ class Project:
         """Check this computer and, in a project, its config, account and machine."""
         from cloudtrain.doctor import examine
 
-        return examine(Path(path).expanduser().resolve(), console or Console())
+        return examine(_path(path).resolve(), console or Console())
 
     def evaluate(self) -> Evaluation:
         """The COCO figures of an object detector's newest checkpoint."""
@@ -325,12 +362,38 @@ class Project:
         from cloudtrain.verbs.detector import export
 
         with self._space.anywhere() as (link, config):
-            return export(link, config, format.lower(), Path(image) if image else None)
+            return export(link, config, format.lower(), _path(image) if image else None)
 
     @staticmethod
     @explained()
-    def dataset(source: StrPath, out: StrPath = "data", **options: Any) -> "Dataset":
+    def dataset(
+        source: StrPath,
+        out: StrPath = "data",
+        *,
+        format: str | None = None,
+        validation: float = 0.2,
+        seed: int = 0,
+        skip_bad: bool = False,
+        console: Console | None = None,
+    ) -> "Dataset":
         """Turn labelled photos into TFRecords. It needs no project."""
         from cloudtrain.dataset import convert
 
-        return convert(Path(source), Path(out), **{"console": Console(), **options})
+        return convert(
+            _path(source),
+            _path(out),
+            format=format,
+            validation=validation,
+            seed=seed,
+            skip_bad=skip_bad,
+            console=console or Console(),
+        )
+
+
+def _path(path: StrPath) -> Path:
+    return Path(path).expanduser()
+
+
+def _words(given: Sequence[str]) -> list[str]:
+    """One string is meant as it would be typed, not letter by letter."""
+    return shlex.split(given) if isinstance(given, str) else [str(word) for word in given]

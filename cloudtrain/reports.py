@@ -69,7 +69,7 @@ def status(status: Status) -> str:
 
 def machines(found: list[Listed]) -> str:
     def block(each: Listed) -> str:
-        folder = each.path or "not on this computer; use `fetch --id` and `down --id`"
+        folder = each.project or "not on this computer; use `fetch --id` and `down --id`"
         rest = status(Status(each.machine, each.run, each.spend))
         return f"Id       {each.id}\nFolder   {folder}\n{rest}"
 
@@ -93,8 +93,7 @@ def detached(bill: str | None) -> str:
 
 def evaluation(result: Evaluation) -> str:
     width = max(map(len, result.metrics))
-    # COCO gives -1 for a size of box that the photos don't have.
-    rows = [f"{name:{width}}  {v:.3f}" for name, v in result.metrics.items() if v >= 0]
+    rows = [f"{name:{width}}  {v:.3f}" for name, v in result.metrics.items()]
     return "\n".join([f"Step {result.step}", *rows])
 
 
@@ -125,7 +124,7 @@ def checkpoints(found: list[CheckpointInfo]) -> str:
         return "No checkpoints yet. For a format that cloudtrain doesn't know, set `checkpoints`."
     rows = [("STEP", "SIZE", "COPIES", "STATE", "PATH")]
     for each in found:
-        remark = each.reason or ("" if each.resumable else "a result, not resumed from")
+        remark = each.cause or ("" if each.resumable else "a result, not resumed from")
         step = "-" if each.step is None else str(each.step)
         path = f"{each.path} ({remark})" if remark else each.path
         rows.append((step, size_text(each.size), ", ".join(each.copies), each.state, path))

@@ -76,7 +76,7 @@ class Listed:
     """A line of `status --all`."""
 
     id: str
-    path: str | None  # the project's folder, if this computer has its record
+    project: str | None  # its folder, if this computer has its record
     machine: MachineStatus
     run: Run | None
     spend: Spend | None
@@ -133,6 +133,6 @@ class CheckpointInfo:
     step: int | None
     size: int
     state: str  # complete, unverified or broken
-    reason: str | None
+    cause: str | None  # of its being broken
     resumable: bool  # False for a final or best model
     copies: list[str] = field(default_factory=list)  # local, machine, bucket

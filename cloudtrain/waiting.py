@@ -5,6 +5,9 @@ from collections.abc import Iterator
 
 from cloudtrain.errors import UnreachableError
 
+# For what the user ends, such as a tunnel.
+A_YEAR = 365 * 86400
+
 
 def attempts(seconds: float, giving_up: str) -> Iterator[None]:
     """Loop over this until the thing is there; past the deadline it raises."""

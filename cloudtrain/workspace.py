@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,6 +40,9 @@ class Workspace:
             raise UsageError(f"{self._root / CONFIG_FILE} is missing. Run `cloudtrain init`.")
         return load_config(self._root / CONFIG_FILE)
 
+    def mirrors(self) -> dict[str, str]:
+        return self.config().mirrors.model_dump(exclude_none=True)
+
     def state(self) -> State:
         return self._visit or State(self._root)
 
@@ -49,6 +53,9 @@ class Workspace:
             config = self.config()
             state.record.outputs, state.record.checkpoints = config.outputs, config.checkpoints
         return state
+
+    def link_if_any(self, state: State) -> "AbstractContextManager[Link | None]":
+        return self.link(state) if state.record.machine else contextlib.nullcontext()
 
     def link_for_login(self, *, lasting: bool = False) -> "Link":
         """With `lasting`, for logins that may come at any later time."""

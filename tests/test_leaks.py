@@ -118,7 +118,7 @@ def test_a_laptop_with_no_record_finds_fetches_and_removes_only_that_machine(
     wait_for_backup(rig, lambda run: run.saved_step == 3)
     on_aws.remote("echo by hand > results/note")
     (mine,) = on_aws.json("status", "--all")
-    assert mine["path"] == str(on_aws.folder)
+    assert mine["project"] == str(on_aws.folder)
     ec2, ours = rig.client("ec2"), instance(rig)
     if kind == "stopped":
         ec2.stop_instances(InstanceIds=[ours.id])
@@ -134,7 +134,11 @@ def test_a_laptop_with_no_record_finds_fetches_and_removes_only_that_machine(
     laptop = Client(tmp_path / "empty", {**on_aws.env, "CLOUDTRAIN_HOME": str(tmp_path / "new")})
     laptop.outputs = laptop.folder / "results"
     (found,) = laptop.json("status", "--all")
-    assert (found["id"], found["path"], found["run"]["id"]) == (mine["id"], None, mine["run"]["id"])
+    assert (found["id"], found["project"], found["run"]["id"]) == (
+        mine["id"],
+        None,
+        mine["run"]["id"],
+    )
     assert found["spend"]["spent"] > 0 and found["id"] in laptop("status", "--all").out
     assert "No machine has" in laptop("down", "--id", "cloudtrain-my-data", code=2).err
     laptop("fetch", "--id", found["id"])

@@ -36,14 +36,22 @@ def test_checkpoints_lists_each_copy_and_why_one_is_broken(on_ssh, host):
     (there / "step-4.keras").write_bytes(KERAS[:900])
     (there / "best.keras").write_bytes(KERAS)
     rows = {each.pop("path"): each for each in on_ssh.json("checkpoints")}
-    assert rows["step-4.keras"]["state"] == "broken" and rows["step-4.keras"]["reason"]
+    assert rows["step-4.keras"]["state"] == "broken" and rows["step-4.keras"]["cause"]
     assert rows["step-3.keras"]["copies"] == ["local", "machine"]
     assert (rows["step-2.keras"]["copies"], rows["step-2.keras"]["size"]) == (
         ["machine"],
         len(KERAS),
     )
     assert not rows["best.keras"]["resumable"]
-    assert rows["step-4.keras"]["reason"] in on_ssh("checkpoints").out.splitlines()[1]
+    assert rows["step-4.keras"]["cause"] in on_ssh("checkpoints").out.splitlines()[1]
+
+
+@pytest.mark.parametrize("after", [" 2>&1 | tee 'a | b.log'", " | grep . | tee x  # all", " # no"])
+def test_arguments_reach_the_trainer_and_not_what_follows_it(on_local, after):
+    on_local.write("outputs/step-1.keras", KERAS)
+    on_local.configure(run=f"cd . && printf '[%s]' '| tee'{after}", env={"WORD": "a b"})
+    done = on_local.configure(resume_args="--x=$WORD {checkpoint}")("run", "--", "$WORD")
+    assert done.out.strip() == f"[| tee][$WORD][--x=a b][{on_local.outputs}/step-1.keras]"
 
 
 def test_a_format_of_ones_own_goes_through_the_checkpoints_key(on_ssh, new_host):

@@ -62,6 +62,14 @@ def test_pips_settings_are_said_to_uv_unless_uv_has_its_own():
     assert "UV_INDEX_URL" not in index_variables({}, [config], ['[[index]]\nurl = "C"'])
 
 
+def test_an_edit_of_an_included_requirements_file_is_installed(on_local):
+    on_local.write("requirements.txt", "-r base.txt\n")
+    on_local.write("base.txt", "")
+    on_local.configure(requirements="requirements.txt")("up")
+    on_local.write("base.txt", "cowsay==6.1\n")
+    assert on_local.configure(run="python -c 'import cowsay; print(1)'")("train").out == "1\n"
+
+
 def test_mirrors_are_asked_and_passed_on(on_ssh, web):
     on_ssh.configure(run="echo $HF_ENDPOINT", mirrors={"huggingface": "https://hf.example/"})
     assert on_ssh("run").out == "https://hf.example\n"

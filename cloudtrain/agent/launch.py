@@ -1,7 +1,6 @@
 """Starting a run: choose the checkpoint, then hand over to a supervisor that outlives us."""
 
 import os
-import shlex
 import subprocess
 import sys
 import time
@@ -15,6 +14,7 @@ from cloudtrain.agent.nodes import awaited
 from cloudtrain.agent.nodes.team import Team
 from cloudtrain.agent.place import Place
 from cloudtrain.checkpoints import Checkpoint
+from cloudtrain.commandline import with_checkpoint
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.files import write_atomically
 from cloudtrain.needs import Needs
@@ -67,10 +67,9 @@ def get_ready(place: Place, run: Run, job: Job) -> list[str]:
 
 
 def command(place: Place, run: Run, job: Job) -> str:
-    if not (run.resumed_from and job.resume_args):
+    if not run.resumed_from:
         return job.command
-    path = str(place.output_dir / run.resumed_from)
-    return f"{job.command} {shlex.join(w.replace('{checkpoint}', path) for w in job.resume_args)}"
+    return with_checkpoint(job.command, job.resume_args, str(place.output_dir / run.resumed_from))
 
 
 def write_files(place: Place, texts: dict[str, str]) -> None:

@@ -23,9 +23,11 @@ app = typer.Typer(
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, alone on stdout.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Agree without being asked.")]
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Return once the job has started.")]
-Id = Annotated[str | None, typer.Option("--id", help="A machine that `status --all` lists.")]
+Id = Annotated[
+    str | None, typer.Option("--id", metavar="ID", help="A machine that `status --all` lists.")
+]
 Extra = Annotated[
-    list[str] | None, typer.Argument(metavar="[-- ARGS]", help="Added to the `run` command.")
+    list[str] | None, typer.Argument(metavar="-- ARGS", help="Added to the `run` command.")
 ]
 
 

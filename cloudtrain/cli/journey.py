@@ -8,6 +8,9 @@ import typer
 from cloudtrain.cli.app import Detach, Extra, Id, Json, Yes, app, project, show
 from cloudtrain.runs import STOP_SECONDS, Run
 
+Time = Annotated[str | None, typer.Option(metavar="T", help="A new time limit, from now: 12h.")]
+Budget = Annotated[str | None, typer.Option(metavar="N", help="A new budget, in total: 30.")]
+
 
 def _exit_as(run: Run, json: bool) -> NoReturn:
     show(run, json)
@@ -16,22 +19,25 @@ def _exit_as(run: Run, json: bool) -> NoReturn:
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
-    template: Annotated[str, typer.Option(help="keras, object-detection or pytorch.")] = "keras",
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="By default, this one.")] = Path(),
+    template: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="keras (default), pytorch or object-detection."),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Start a project, or add a config to existing code."""
     from cloudtrain.project import Project
 
-    show({"path": str(Project.init(folder, template).root)}, json)
+    show({"project": str(Project.init(folder, template).root)}, json)
 
 
 @app.command()
 def up(
     yes: Yes = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the plan.")] = False,
-    time: Annotated[str | None, typer.Option(help="A new time limit, from now: 12h.")] = None,
-    budget: Annotated[str | None, typer.Option(help="A new budget, in total: 30.")] = None,
+    time: Time = None,
+    budget: Budget = None,
     json: Json = False,
 ) -> None:
     """Get the machine and install its software."""
@@ -78,17 +84,26 @@ def down(
 
 
 @app.command()
-def run(args: Extra = None, yes: Yes = False, detach: Detach = False, json: Json = False) -> None:
+def run(
+    args: Extra = None,
+    yes: Yes = False,
+    detach: Detach = False,
+    time: Time = None,
+    budget: Budget = None,
+    json: Json = False,
+) -> None:
     """All in one: up, train --resume, down."""
-    _exit_as(project(json).run(yes=yes, detach=detach, args=args or ()), json)
+    _exit_as(
+        project(json).run(yes=yes, detach=detach, time=time, budget=budget, args=args or ()), json
+    )
 
 
 @app.command()
 def stop(
     grace: Annotated[
-        int, typer.Option(min=0, max=3600, help="Seconds to save in, before SIGKILL.")
+        int, typer.Option(metavar="SECONDS", help="To save in, before SIGKILL.")
     ] = STOP_SECONDS,
     json: Json = False,
 ) -> None:
-    """Let the job save and end. The machine stays."""
+    """Let the job save and end; the machine stays."""
     show(project(json).stop(grace=grace), json)

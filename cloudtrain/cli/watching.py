@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from cloudtrain import reports
-from cloudtrain.cli.app import Json, app, project, show
+from cloudtrain.cli.app import Id, Json, app, project, show
 from cloudtrain.errors import UsageError
 
 
@@ -16,13 +16,16 @@ from cloudtrain.errors import UsageError
 def status(
     all: Annotated[bool, typer.Option("--all", help="Every machine, of any project.")] = False,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Until the job ends.")] = False,
+    id: Id = None,
     json: Json = False,
 ) -> None:
     """Show how the machine and the job are doing."""
-    if all and watch:
-        raise UsageError("--all and --watch exclude each other. Choose one.")
+    if all and (watch or id):
+        raise UsageError(
+            f"--all and --{'watch' if watch else 'id'} exclude each other. Choose one."
+        )
     if watch:
-        _watch(json)
+        _watch(json, id)
         return
     if all:
         from cloudtrain.project import Project
@@ -30,7 +33,7 @@ def status(
         machines = Project.status_all()
         show(machines, json, reports.machines(machines))
         return
-    result = project(json).status()
+    result = project(json, id).status()
     show(result, json, reports.status(result))
 
 
@@ -44,8 +47,10 @@ def checkpoints(json: Json = False) -> None:
 @app.command()
 def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the job ends.")] = False,
-    tail: Annotated[int | None, typer.Option(min=0, help="Only this many last lines.")] = None,
-    offset: Annotated[int, typer.Option(min=0, help="Start at this byte.")] = 0,
+    tail: Annotated[
+        int | None, typer.Option(metavar="LINES", help="Only this many last lines.")
+    ] = None,
+    offset: Annotated[int, typer.Option(metavar="BYTES", help="Start at this byte.")] = 0,
     json: Json = False,
 ) -> None:
     """Show the log of the latest run."""
@@ -57,12 +62,14 @@ def logs(
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def ssh(
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- CMD]")] = None,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="-- CMD", help="By default, a shell.")
+    ] = None,
     forward: Annotated[
         list[str] | None, typer.Option("-L", metavar="PORT[:HOST:PORT]", help="Forward a port.")
     ] = None,
     config: Annotated[bool, typer.Option("--config", help="Print an ssh config block.")] = False,
-    node: Annotated[int, typer.Option(help="Which of several machines, from 0.")] = 0,
+    node: Annotated[int, typer.Option(metavar="N", help="Which of several nodes, from 0.")] = 0,
 ) -> None:
     """Open a shell, or run a command, where the job runs."""
     if config and (command or forward):
@@ -75,7 +82,7 @@ def ssh(
 
 @app.command()
 def tensorboard(
-    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Instead of 6006.")] = None,
+    port: Annotated[int | None, typer.Option(metavar="N", help="Instead of 6006.")] = None,
     json: Json = False,
 ) -> None:
     """Show the job's events in TensorBoard, until Ctrl-C."""
@@ -90,7 +97,10 @@ def tensorboard(
 
 @app.command()
 def report(
-    out: Annotated[Path | None, typer.Option(help="Instead of outputs/_cloudtrain.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Instead of outputs/_cloudtrain/report.html."),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Write the training's curves and cost as one HTML file."""
@@ -98,8 +108,8 @@ def report(
     show(result, json, f"Wrote {result.file}")
 
 
-def _watch(json: bool) -> None:
-    updates = project(json).watch()
+def _watch(json: bool, id: str | None) -> None:
+    updates = project(json, id).watch()
     if json or not sys.stdout.isatty():
         from cloudtrain.encoding import to_json
 

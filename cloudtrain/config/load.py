@@ -146,9 +146,14 @@ def _is_from_windows(script: Path) -> bool:
 
 def _script_of(command: str) -> str | None:
     """The project's file that a command starts with running, where that is plain to see."""
-    with contextlib.suppress(ValueError, IndexError):
+    with contextlib.suppress(ValueError, IndexError, StopIteration):
         words = shlex.split(command)
-        script = words[1] if words[0] in _RUNNERS else words[0]
+        script = words[0]
+        if script in _RUNNERS:
+            # After an option with a value of its own, we can't tell which word it is.
+            script = next(
+                w for w in words[1:] if not re.fullmatch(r"-[uO]|--standalone|--.+=.*", w)
+            )
         if script.endswith((".py", ".sh")) and script[0] not in "/~-" and "$" not in script:
             return script if script != words[0] or "/" in script else None
     return None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 from cloudtrain import aws_errors, encoding
 from cloudtrain.spending.limits import VERSION, Account, Stint, Terms
 from cloudtrain.transfer.bucket import list_keys
+from cloudtrain.waiting import attempts
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -29,6 +30,7 @@ class Label:
     outputs: str
     checkpoints: str | None
     spot: bool
+    nodes: int = 1
     version: int = VERSION
 
 
@@ -68,7 +70,7 @@ class Books:
 
     def claim(self, stint: Stint) -> None:
         """Give it the next epoch, which no other machine can get."""
-        while True:
+        for _ in attempts(300, f"Other machines keep claiming {self.bucket}. Run `cloudtrain up`."):
             stint.epoch = self.last_epoch() + 1
             body = encoding.to_json(stint).encode()
             with aws_errors.tolerating("PreconditionFailed", "ConditionalRequestConflict"):

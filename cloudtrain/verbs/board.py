@@ -21,9 +21,9 @@ from cloudtrain.hosts.local import LocalHost
 from cloudtrain.link import Link
 from cloudtrain.recipes import python, tensorboard, uv
 from cloudtrain.recipes.probe import script
+from cloudtrain.waiting import A_YEAR
 
 _USUAL_PORT = 6006
-_A_YEAR = 365 * 86400
 Read = Callable[[], bytes]
 
 
@@ -44,6 +44,8 @@ class Board:
 def board(
     link: Link | None, outputs: Path, mirrors: dict[str, str], console: Console, port: int | None
 ) -> Iterator[Board]:
+    if port is not None and not 0 < port < 65536:
+        raise UsageError(f"There is no port {port}. Give one from 1 to 65535.")
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(_listen(port))
         link = link if link and link.machine.root and not link.provider.in_place else None
@@ -74,7 +76,7 @@ def _on_machine(link: Link, stack: contextlib.ExitStack) -> Read:
     interpreter = python.choose(site, tensorboard.PYTHONS).path
     command = script("while_connected.sh", *tensorboard.command(uv.path(site), interpreter, folder))
     process = stack.enter_context(contextlib.closing(link.host.start(command, env=site.variables)))
-    return _with_deadline(lambda: process.read_some(_A_YEAR), process.close, stack)
+    return _with_deadline(lambda: process.read_some(A_YEAR), process.close, stack)
 
 
 def _here(outputs: Path, mirrors: dict[str, str], stack: contextlib.ExitStack) -> Read:

@@ -87,7 +87,8 @@ def _visit(found: "Found", root: Path) -> State:
     check_path(label.outputs)
     notes = {"name": found.name, "region": found.region, "account": found.account, "launched": "0"}
     name = found.name.removeprefix("cloudtrain-").rpartition("-")[0]
-    machine = MachineRecord("aws", name, {"spot": label.spot}, touched="unknown", cloud=notes)
+    settings = {"spot": label.spot, "nodes": label.nodes}
+    machine = MachineRecord("aws", name, settings, touched="unknown", cloud=notes)
     return Visit(root, found.name, Record("", label.outputs, label.checkpoints, machine))
 
 

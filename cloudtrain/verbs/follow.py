@@ -22,7 +22,7 @@ _NOTICE_SECONDS = 180
 
 
 @dataclass
-class Wish:
+class LogRequest:
     write: Callable[[bytes], None]
     follow: bool
     offset: int = 0
@@ -37,7 +37,7 @@ def attend(link: Link, run: Run, *, detach: bool) -> Run:
             _await_first_backup(link, run)
         link.console.say(reports.detached(link.provider.bill()))
         return run
-    run = _show(link, run.id, Wish(link.console.log, follow=True, ticks=True)).run
+    run = _show(link, run.id, LogRequest(link.console.log, follow=True, ticks=True)).run
     link.console.say(f"The job {reports.outcome(run)}.")
     if run.cause:
         link.console.say(run.cause)
@@ -48,17 +48,17 @@ def attend(link: Link, run: Run, *, detach: bool) -> Run:
     return run
 
 
-def show_latest_log(state: State, link: Link | None, console: Console, wish: Wish) -> Log:
+def show_latest_log(state: State, link: Link | None, console: Console, request: LogRequest) -> Log:
     """From the machine, or else as it was last fetched."""
     failure = None
     try:
         run = link.agent.latest_run() if link else None
     except UnreachableError as error:
         run, failure = None, f"{error}\n`cloudtrain fetch` brings the log with it."
-        if link and wish.follow and link.provider.spot and link.provider.will_resume():
+        if link and request.follow and link.provider.spot and link.provider.will_resume():
             run = status(link).run
     if link and run:
-        return _show(link, run.id, wish)
+        return _show(link, run.id, request)
 
     last = state.last_run
     log = LogFiles(state.root / state.record.outputs / outputs.LOGS, last.id if last else "")
@@ -66,9 +66,11 @@ def show_latest_log(state: State, link: Link | None, console: Console, wish: Wis
         raise CloudtrainError(failure or "There is no log yet. Run `cloudtrain train`.")
     if failure:
         console.say("The machine is not answering; this is the log as last fetched.")
-    part = Part(b"", wish.offset if wish.tail is None else log.start_of_last(wish.tail), more=True)
+    part = Part(
+        b"", request.offset if request.tail is None else log.start_of_last(request.tail), more=True
+    )
     while part.more:
-        wish.write((part := log.read(part.offset)).data)
+        request.write((part := log.read(part.offset)).data)
     console.end_log()
     return Log(last, part.offset)
 
@@ -86,10 +88,10 @@ def _await_first_backup(link: Link, run: Run) -> None:
                 return
 
 
-def _show(link: Link, run_id: str, wish: Wish) -> Log:
+def _show(link: Link, run_id: str, request: LogRequest) -> Log:
     with link.minding_the_bill():
         try:
-            return _stream(link, run_id, wish)
+            return _stream(link, run_id, request)
         except KeyboardInterrupt:
             # A rented machine's bill is named on the way out.
             bill = None if link.provider.rents else link.provider.bill()
@@ -99,8 +101,8 @@ def _show(link: Link, run_id: str, wish: Wish) -> Log:
             link.console.end_log()
 
 
-def _stream(link: Link, run_id: str, wish: Wish) -> Log:
-    follow, offset, tail, provider = wish.follow, wish.offset, wish.tail, link.provider
+def _stream(link: Link, run_id: str, request: LogRequest) -> Log:
+    follow, offset, tail, provider = request.follow, request.offset, request.tail, link.provider
     outage, waits, interruptions = _Outage(link), False, None
     ticker = Ticker(link)
     while True:
@@ -121,11 +123,11 @@ def _stream(link: Link, run_id: str, wish: Wish) -> Log:
             # We saw lines that the lost machine had not backed up.
             offset = run.log_joint
             continue
-        wish.write(part.data)
+        request.write(part.data)
         waits, offset, tail = follow, part.offset, None
         if part.more or (follow and run.state == "running"):
             outage.end()
-            if wish.ticks:
+            if request.ticks:
                 ticker.tick(part.data)
         elif not (follow and run.state == "interrupted" and outage.expects_successor()):
             link.state.saw(run)

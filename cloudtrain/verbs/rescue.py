@@ -33,6 +33,8 @@ def rescue(link: Link, scope: Scope, total: Fetched, yes: bool) -> None:
         if provider.rents:
             provider.pause()
             kept = "The machine is now stopped; its disk and bucket are kept, and still bill."
+        if provider.rents and link.others:
+            kept = "All nodes are now stopped; their disks and bucket are kept, and still bill."
         if provider.spot:
             kept = "The machine stops once it has backed up; its bucket is kept, and still bills."
         raise CloudtrainError(
@@ -88,7 +90,9 @@ def _from_others(link: Link, scope: Scope, yes: bool, *, everything: bool) -> It
     """What the other nodes never handed to the first."""
     machine, run, rents = link.machine, link.state.last_run, link.provider.rents
     gathered = not machine.touched or bool(run and run.gathered and run.id == machine.touched)
-    if not link.others or (rents and gathered and not machine.open_to_others):
+    if not (link.others and link.provider.lets_us_in) or (
+        rents and gathered and not machine.open_to_others
+    ):
         return
     states, failures = {node: node.provider.condition().state for node in link.others}, []
     if "stopped" in states.values():

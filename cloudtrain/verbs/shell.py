@@ -9,8 +9,7 @@ from cloudtrain import state
 from cloudtrain.errors import UsageError
 from cloudtrain.hosts import tunnel
 from cloudtrain.link import Link
-
-_A_YEAR = 365 * 86400
+from cloudtrain.waiting import A_YEAR
 
 
 def shell(link: Link, command: Sequence[str], forwards: Sequence[tunnel.Forward]) -> int:
@@ -30,7 +29,7 @@ def shell(link: Link, command: Sequence[str], forwards: Sequence[tunnel.Forward]
         if forwards and not (command or terminal):
             # There is nobody to type at a shell. This ends when the link does.
             with contextlib.closing(host.start(["cat"])) as process:
-                process.read_some(_A_YEAR)
+                process.read_some(A_YEAR)
             return 1
         return host.attach([*link.command("execute"), "bash", "--norc", *words], terminal=terminal)
 

@@ -9,18 +9,22 @@ from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra import data_orders
 from cloudtrain.link import Link
 from cloudtrain.needs import Needs, Order
-from cloudtrain.recipes import setup_command
+from cloudtrain.recipes import requirements, setup_command
 from cloudtrain.recipes.software import Software
+from cloudtrain.transfer.manifest import hash_block
 from cloudtrain.verbs.upload import upload_project
 
 
 def fingerprint(root: Path, config: Config) -> str:
     """Changes when the software must be looked at again."""
-    keys = config.model_dump_json(include={"stack", "python", "data", "mirrors"})
-    # A pin may stand in a file that the requirements only include; JAX_PLATFORMS can hide a GPU.
-    keys += "".join(map(str, filter(None, [config.demand, config.env.get("JAX_PLATFORMS")])))
-    files = setup_command.fingerprint(root, f"{config.setup or ''}\n'{config.requirements}'")
-    return setup_command.fingerprint(root, f"{keys.encode().hex()} {config.machine.gpu} {files}")
+    parts = [
+        config.model_dump_json(include={"stack", "python", "data", "mirrors"}),
+        config.machine.gpu,
+        config.env.get("JAX_PLATFORMS"),  # it can hide a GPU
+        config.requirements and requirements.read(root / config.requirements),  # with includes
+        setup_command.fingerprint(root, f"{config.setup or ''}\n'{config.requirements}'"),
+    ]
+    return hash_block(ascii(parts).encode()).hex()
 
 
 def needs(root: Path, config: Config) -> Needs:

@@ -10,17 +10,17 @@ from pathlib import Path
 from cloudtrain import checkpoints, outputs
 from cloudtrain.agent.launch import Job
 from cloudtrain.agent.service import Situation
+from cloudtrain.commandline import with_arguments
 from cloudtrain.config import Config
 from cloudtrain.errors import CloudtrainError, UsageError
-from cloudtrain.lineage import Lineage
 from cloudtrain.link import Link
-from cloudtrain.local_files import lineage_file, local_checkpoints, set_outputs_aside
+from cloudtrain.local_files import local_checkpoints
 from cloudtrain.notes import Notes
 from cloudtrain.providers.wishes import Wishes
 from cloudtrain.recipes import gpu
 from cloudtrain.runs import STOP_SECONDS, Run
 from cloudtrain.verbs import limit
-from cloudtrain.verbs.fetch import follow_lineage
+from cloudtrain.verbs.lineages import settle_lineage, start_lineage
 from cloudtrain.verbs.nodes import meet
 from cloudtrain.verbs.software import Setup, fingerprint, needs
 from cloudtrain.verbs.upload import upload_outputs, upload_project
@@ -35,7 +35,7 @@ class Planned:
 
 
 def plan_job(root: Path, config: Config, args: Sequence[str]) -> Planned:
-    command = f"{config.run} {shlex.join(args)}".strip()
+    command = with_arguments(config.run, args)
     if config.stack_spec.row.detection:
         from cloudtrain.detection import prepare
 
@@ -71,7 +71,7 @@ def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequen
     if link.provider.spot and there.run is None and link.agent.latest_run():
         there = link.agent.situation()  # a new machine has only now taken over the bucket
     if not (link.provider.in_place or fresh):
-        there = _settle_lineage(link, there, run_id)
+        there = settle_lineage(link, there, run_id)
     here = [] if link.provider.in_place or fresh else local_checkpoints(state)
     if not (resume or fresh) and (saved := [*there.checkpoints, *here]):
         newest = checkpoints.newest(there.checkpoints) or checkpoints.newest(here) or saved[0]
@@ -87,7 +87,7 @@ def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequen
         "Bringing the machines up to date",
     )
     if fresh:
-        _start_lineage(link, there, run_id)
+        start_lineage(link, there, run_id)
     elif resume and not link.provider.in_place:
         upload_outputs(link, here, there.checkpoints)
 
@@ -149,27 +149,3 @@ def _notes(link: Link, config: Config) -> Notes:
         notes.commit, dirty, _ = said.decode().strip().partition("-dirty")
         notes.edited = bool(dirty)
     return notes
-
-
-def _start_lineage(link: Link, there: Situation, label: str) -> None:
-    file = lineage_file(link.state)
-    lineage = Lineage([*dict.fromkeys([*there.lineage.ids, *Lineage.read(file).ids]), label])
-    # Under one name on both sides, so that what both had is not fetched again.
-    moved = set_outputs_aside(link.state, label)
-    lineage.write(file)
-    if link.agent.join_lineage(lineage, True) or moved:
-        folder = f"{link.state.record.outputs}/{outputs.SET_ASIDE}/{label}"
-        link.console.say(f"The old outputs are in {folder}.")
-
-
-def _settle_lineage(link: Link, there: Situation, first_id: str) -> Situation:
-    """Make both sides agree, finishing a --fresh that reached only one of them."""
-    ours = Lineage.read(lineage_file(link.state))
-    stale = ours.replaces(there.lineage)
-    if not stale:
-        follow_lineage(link, there.lineage)
-        ours = Lineage(there.lineage.ids or ours.ids or [first_id])
-        ours.write(lineage_file(link.state))
-    if ours != there.lineage and link.agent.join_lineage(ours, stale):
-        return link.agent.situation()
-    return there

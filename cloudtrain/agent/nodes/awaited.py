@@ -47,8 +47,15 @@ def judged(home: Path, output_dir: Path, found: list[Checkpoint]) -> list[Checkp
         recent = any(min(each.st_mtime, each.st_ctime) > awaited.since for each in stats)
         return recent or any(_belongs(path, checkpoint) for path in awaited.pending)
 
+    # Parts that are files of their own wait for each other.
+    saves = {each.step or each.path for each in found if is_open(each)}
     problem = "another node's part may be missing"
-    return [replace(c, problem=problem) if not c.problem and is_open(c) else c for c in found]
+    return [
+        replace(each, problem=each.problem or problem)
+        if (each.step or each.path) in saves
+        else each
+        for each in found
+    ]
 
 
 def _belongs(path: str, checkpoint: Checkpoint) -> bool:

@@ -39,7 +39,8 @@ class Ledger:
             group.set_deadline(self._aws.cloud, terms.deadline)
         record = self._aws.state.record
         self._books.write(
-            books.RECORD, books.Label(record.outputs, record.checkpoints, self._aws.spot)
+            books.RECORD,
+            books.Label(record.outputs, record.checkpoints, self._aws.spot, self._aws.nodes),
         )
         self._books.set_backstop(replace(self.account(), terms=terms).backstop(time.time()))
         self._books.write(books.TERMS, terms)
