@@ -20,7 +20,8 @@ from pathlib import Path
 
 from cloudtrain.checkpoints import newest, superseded, survey
 from cloudtrain.checkpoints.binary import CHUNK
-from cloudtrain.checkpoints.bundle_index import MAGIC, extend, masked
+from cloudtrain.checkpoints.bundle_index import MAGIC
+from cloudtrain.checkpoints.crc import masked_crc32c
 
 SAMPLES = Path(__file__).parent.parent / "tests" / "samples"
 TENSOR = random.Random(0).randbytes(4 << 20)
@@ -98,10 +99,10 @@ def write_tensorflow(folder: Path, tensors: int) -> None:
         body = b"".join(varints(0, len(k), len(v)) + k + v for k, v in rows.items())
         body += struct.pack("<II", 0, 1)
         handle = varints(len(index), len(body))
-        index.extend(body + struct.pack("<BI", 0, masked(extend(0, body + b"\0"))))
+        index.extend(body + struct.pack("<BI", 0, masked_crc32c(body + b"\0")))
         return handle
 
-    crc = struct.pack("<BI", 6 << 3 | 5, masked(extend(0, TENSOR)))
+    crc = struct.pack("<BI", 6 << 3 | 5, masked_crc32c(TENSOR))
     rows = {b"": varints(1 << 3, 1)}
     for n in range(tensors):
         rows[b"w%06d" % n] = varints(1 << 3, 1, 4 << 3, n * len(TENSOR), 5 << 3, len(TENSOR)) + crc

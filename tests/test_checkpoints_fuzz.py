@@ -181,9 +181,9 @@ class AnyChecksum:
 
 
 def fuzz(tmp_path, monkeypatch, seeds):
-    for module in (bundle, bundle_index):  # else the index's CRCs would stop nearly every mutation
-        monkeypatch.setattr(module, "masked", lambda crc: AnyChecksum())
-    monkeypatch.setattr(ocdbt, "checksum", lambda data: AnyChecksum())
+    # Else the CRCs would stop nearly every mutation.
+    for module, name in ((bundle, "masked"), (bundle_index, "masked_crc32c"), (ocdbt, "crc32c")):
+        monkeypatch.setattr(module, name, lambda data: AnyChecksum())
     laid_out = [
         (tmp_path / str(n), lay_out(g, tmp_path / str(n))) for n, g in enumerate(CHECKPOINTS)
     ]

@@ -10,7 +10,8 @@ import tracemalloc
 import pytest
 
 from cloudtrain.logs import LogFiles
-from cloudtrain.metrics import Reading, Watcher, last_logged_step
+from cloudtrain.metrics import Watcher, last_logged_step
+from cloudtrain.results import Progress
 from tests.client import SAMPLES
 from tests.samples.metrics.writing import framed, scalar
 
@@ -83,7 +84,7 @@ def losses(steps, tag="loss", start=1000):
 def test_real_logs(job, name, step, loss, total, pace):
     reading = job.replay(name, events=False).poll()
     assert (reading.step, reading.loss, reading.total_steps) == (step, loss, total)
-    assert (reading.source, reading.losses[-1]) == ("log", loss)
+    assert reading.losses[-1] == loss
     assert bool(reading.seconds_per_step) == pace
     assert 0.01 < (reading.seconds_per_step or 1) < 2
 
@@ -100,7 +101,7 @@ def test_real_logs_in_small_pieces(job, name, step, loss, total, pace):
 @pytest.mark.parametrize(("name", "step", "loss", "unit"), SAMPLE_EVENTS)
 def test_real_events(job, name, step, loss, unit):
     reading = job.replay(name, log=False).poll()
-    assert (reading.step, reading.unit, reading.source) == (step, unit, "events")
+    assert (reading.step, reading.unit) == (step, unit)
     assert reading.loss == pytest.approx(loss, abs=1e-4)
     assert reading.total_steps is None
     assert reading.seconds_per_step > 0
@@ -150,7 +151,7 @@ def test_a_loss_that_is_no_number(tmp_path, bad):
 def test_it_follows_a_file_that_grows_byte_by_byte(job):
     steps = [job.write([bytes([byte])]).poll().step for byte in b"".join(losses([1, 2, 4]))]
     assert list(dict.fromkeys(steps)) == [None, 1, 2, 4]
-    assert job.poll() == Reading(4, 0.25, False, [1, 0.5, 0.25], 0.5, None, "events")
+    assert job.poll() == Progress(4, loss=0.25, losses=[1, 0.5, 0.25], seconds_per_step=0.5)
 
 
 def test_training_loss_wins_over_validation_loss(job):
@@ -162,29 +163,29 @@ def test_training_loss_wins_over_validation_loss(job):
 
 def test_a_log_that_is_ahead_of_the_events_wins(job):
     reading = job.write(losses([1, 2])).print("step 500/900 loss 3\n").poll()
-    assert (reading.step, reading.total_steps, reading.source) == (500, 900, "log")
+    assert (reading.step, reading.total_steps, reading.loss) == (500, 900, 3)
 
 
 def test_earlier_runs_and_what_was_set_aside_are_not_this_run(tmp_path):
     job = Job(tmp_path, since=(now := time.time()))
     job.write(losses([900])).write(losses([800], start=now), f"_cloudtrain/set-aside/{EVENTS}")
-    assert job.poll() == Reading()
+    assert job.poll() == Progress()
     assert job.write(losses([4], start=now)).poll().losses == [0.25]
 
 
 def test_files_that_shrink_or_vanish(job):
     assert job.write(losses([1, 2, 3])).print("step 1 loss 5\n").poll().step == 3
     os.truncate(job.outputs / EVENTS, 20)
-    assert job.poll().source == "log"
+    assert job.poll().loss == 5
     shutil.rmtree(job.outputs)
     os.truncate(job.log.file(0), 0)
-    assert job.poll() == Reading()
+    assert job.poll() == Progress()
 
 
 def test_garbage_and_huge_records_are_passed_over(job):
     noise = random.Random(0).randbytes(300_000)
     os.mkfifo(job.outputs / f"{EVENTS}.pipe")
-    assert job.write([noise, framed(noise), framed(b"loss")]).print(noise).poll() == Reading()
+    assert job.write([noise, framed(noise), framed(b"loss")]).print(noise).poll() == Progress()
     damaged = scalar("loss", 9, 1, 2000).replace(b"\x10\x09", b"\x10\x08")
     job.write([*losses([1]), framed(bytes(20 << 20)), *losses([2]), damaged])
     assert job.poll().step == 2
@@ -239,16 +240,22 @@ def test_an_event_file_is_found_among_many_others(job):
 
 def test_the_last_logged_step_is_near_the_end(job):
     assert last_logged_step(job.log) is None
-    assert last_logged_step(job.print("step 5 loss 1\nINFO:tensorflow:Step 9 per\n").log) == 9
+    job.print("step 5 loss 1\nINFO:tensorflow:Step 9 per-step time 0.5s\n[node 1] step 10\nstep 1")
+    assert last_logged_step(job.log) == 9
     assert last_logged_step(job.print("x" * 70_000).log) is None
+
+
+@pytest.mark.parametrize("name", ["keras3-verbose1", "lightning"])
+def test_a_bars_count_is_not_the_last_logged_step(job, name):
+    assert last_logged_step(job.replay(name, events=False).log) is None
 
 
 def test_lightnings_bar_counts_batches_until_its_table_tells_the_steps(job):
     bar = job.replay("lightning", events=False).poll()
-    assert (bar.step, bar.loss, bar.source) == (24, 0.114, "log")
+    assert (bar.step, bar.loss) == (24, 0.114)
     assert bar.seconds_per_step > 0
     table = job.replay("lightning", log=False).poll()
-    assert (table.step, table.loss, table.source) == (11, pytest.approx(0.11397446), "table")
+    assert (table.step, table.loss) == (11, pytest.approx(0.11397446))
     assert len(table.losses) == 6
 
 
@@ -267,4 +274,4 @@ def test_a_long_table_is_sampled_up_to_its_last_row(job):
 
 def test_a_table_without_steps_or_losses_says_nothing(job):
     job.write([b"model,loss\nsmall,0.5\n"], "metrics.csv")
-    assert job.write([b"step,accuracy\n1,0.5\n"], "a/metrics.csv").poll() == Reading()
+    assert job.write([b"step,accuracy\n1,0.5\n"], "a/metrics.csv").poll() == Progress()

@@ -5,14 +5,14 @@ import shutil
 import threading
 import time
 from collections import deque
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from cloudtrain.agent import environment, gpu_use
 from cloudtrain.agent.journal import RunFolder
 from cloudtrain.checkpoints import Checkpoint, newest
 from cloudtrain.metrics import Watcher
 from cloudtrain.notes import Notes
-from cloudtrain.results import GpuUse, Progress
+from cloudtrain.results import GpuUse
 from cloudtrain.runs import Run
 
 _LOOK_EVERY = 2
@@ -58,9 +58,7 @@ class Observer:
     def look(self) -> None:
         with self._lock, contextlib.suppress(Exception):
             now, place = time.time(), self._folder.place
-            reading = self._watcher.poll(_CPU_PER_LOOK)
-            fields = {name: value for name, value in asdict(reading).items() if name != "source"}
-            progress = Progress(unit=reading.unit, **fields)
+            progress = self._watcher.poll(_CPU_PER_LOOK)
             progress.gpus = self._gpus
             progress.gpu_idle_seconds = self._gpu_idle_since and now - self._gpu_idle_since
             progress.disk_free = shutil.disk_usage(place.work).free

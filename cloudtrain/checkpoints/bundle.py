@@ -8,8 +8,9 @@ from pathlib import Path
 
 from cloudtrain.checkpoints import bundle_state, naming, protobuf
 from cloudtrain.checkpoints.binary import Reader
-from cloudtrain.checkpoints.bundle_index import Tensor, extend, is_index, masked, read_index
-from cloudtrain.checkpoints.interface import BrokenError, Format, NotACheckpointError
+from cloudtrain.checkpoints.bundle_index import Tensor, is_index, read_index
+from cloudtrain.checkpoints.crc import crc32c, masked
+from cloudtrain.checkpoints.interface import Format, NotACheckpointError, require
 
 PART = re.compile(r"(.+)\.(?:index|data-\d{5,}-of-\d{5,})")
 
@@ -43,8 +44,7 @@ class Bundle(Format):
     def verify(self, path: Path, files: Sequence[Path]) -> int | None:
         shards, tensors = _index(path, files)
         data = [Path(f"{path}.data-{n:05}-of-{shards:05}") for n in range(min(shards, len(files)))]
-        if missing := next((shard for shard in data if shard not in files), None):
-            raise BrokenError(f"{missing.name} is missing")
+        require({file.name for file in files}, *(shard.name for shard in data))
         if (meta := Path(f"{path}.meta")) in files:
             _verify_graph(meta)
 
@@ -70,8 +70,7 @@ class Bundle(Format):
 
 def _index(prefix: Path, files: Sequence[Path]) -> tuple[int, list[Tensor]]:
     path = Path(f"{prefix}.index")
-    if path not in files:
-        raise BrokenError(f"{path.name} is missing")
+    require({file.name for file in files}, path.name)
     with path.open("rb") as file:
         index = Reader(file, path.name)
         alone = len(files) == 1 and not is_index(index)
@@ -93,15 +92,15 @@ def _crc(tensor: Tensor, stored: Reader) -> int:
     if tensor.dtype == STRING:
         for _ in range(tensor.elements):
             length = stored.varint()
-            crc = extend(crc, _fixed(length, 4 if length < 1 << 32 else 8, stored))
+            crc = crc32c(_fixed(length, 4 if length < 1 << 32 else 8, stored), crc)
     elif tensor.dtype == VARIANT:
         for _ in range(tensor.elements):
             length = stored.varint()
-            crc = extend(crc, _fixed(length, 8, stored))
+            crc = crc32c(_fixed(length, 8, stored), crc)
             for chunk in stored.part(length + 4).chunks():
-                crc = extend(crc, chunk)
+                crc = crc32c(chunk, crc)
     for chunk in stored.chunks():
-        crc = extend(crc, chunk)
+        crc = crc32c(chunk, crc)
     return crc
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import fastcrc
-
 from cloudtrain.checkpoints import protobuf
 from cloudtrain.checkpoints.binary import Reader
+from cloudtrain.checkpoints.crc import masked_crc32c
 from cloudtrain.checkpoints.interface import BrokenError
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
@@ -28,15 +27,6 @@ class Tensor:
     offset: int
     size: int
     checksum: int
-
-
-def extend(crc: int, data: bytes) -> int:
-    return fastcrc.crc32.iscsi(data, crc)
-
-
-def masked(crc: int) -> int:
-    """A CRC-32C in the form that TensorFlow stores."""
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def is_index(file: Reader) -> bool:
@@ -91,7 +81,7 @@ def _block(file: Reader, handle: Reader) -> Reader:
     offset, size = handle.varint(), handle.varint()
     stored = file.at(offset)
     data, compression = stored.take(size), stored.take(1)
-    file.expect(masked(extend(0, data + compression)) == stored.integer(4))
+    file.expect(masked_crc32c(data + compression) == stored.integer(4))
     if compression != b"\0":
         raise BrokenError(f"{file.what} is compressed, which cloudtrain can't check")
     return Reader.of(data, file.what)

@@ -20,3 +20,7 @@ class Checkpoint:
     """Of its files together, in bytes."""
     verified: bool
     """False for a format whose contents we can't check. With no problem, it is still usable."""
+
+    @property
+    def state(self) -> str:
+        return "broken" if self.problem else "complete" if self.verified else "unverified"

@@ -1,4 +1,4 @@
-"""CRC-32 of stretches of a file. zlib's takes several times as long as the read."""
+"""The checksums of checkpoints and of TensorFlow's records."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +15,22 @@ class Span(NamedTuple):
     size: int
 
 
+def crc32c(data: bytes, crc: int = 0) -> int:
+    """`crc` is that of the bytes before `data`."""
+    return fastcrc.crc32.iscsi(data, crc)
+
+
+def masked(crc: int) -> int:
+    """A CRC-32C in the form that TensorFlow stores."""
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def masked_crc32c(data: bytes) -> int:
+    return masked(fastcrc.crc32.iscsi(data))
+
+
 def crc32(path: Path, spans: Sequence[Span]) -> list[int]:
+    """Of stretches of a file. zlib's takes several times as long as the read."""
     buffer = memoryview(bytearray(min(CHUNK, max((span.size for span in spans), default=0))))
     crcs = []
     with path.open("rb", buffering=0) as file:

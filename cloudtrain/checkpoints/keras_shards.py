@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cloudtrain.checkpoints import json_file, naming
 from cloudtrain.checkpoints.binary import Reader
-from cloudtrain.checkpoints.interface import BrokenError, Format, NotACheckpointError
+from cloudtrain.checkpoints.interface import Format, NotACheckpointError, require
 from cloudtrain.checkpoints.keras_h5 import verify_weights
 
 SUFFIX = ".weights.json"
@@ -28,13 +28,11 @@ class KerasShards(Format):
         return found
 
     def verify(self, path: Path, files: Sequence[Path]) -> int | None:
-        if path not in files:
-            raise BrokenError(f"{path.name} is missing")
         present = {file.name: file for file in files}
+        require(present, path.name)
         steps = []
         for name in sorted(json_file.weight_map(path)):
-            if name not in present:
-                raise BrokenError(f"{name} is missing")
+            require(present, name)
             with present[name].open("rb") as file, suppress(NotACheckpointError):
                 steps.append(verify_weights(Reader(file, name)))
         return max(filter(None, steps), default=None)

@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import fastcrc
-
 from cloudtrain.checkpoints.binary import CHUNK, LARGEST_RECORD, Reader
+from cloudtrain.checkpoints.crc import crc32c
 from cloudtrain.checkpoints.interface import BrokenError, UnverifiedError, require
 
 MANIFEST = "manifest.ocdbt"
@@ -88,14 +87,10 @@ def decompress(data: bytes, what: str) -> bytes:
     return bytes(unpacked)
 
 
-def checksum(data: bytes) -> int:
-    return fastcrc.crc32.iscsi(data)
-
-
 def _unwrap(record: Reader, magic: bytes) -> Reader:
     record.expect(record.take(len(magic)) == magic)
     data = record.at(0, record.integer(8))
-    record.expect(checksum(data.take(data.size - 4)) == data.integer(4))
+    record.expect(crc32c(data.take(data.size - 4)) == data.integer(4))
     if record.varint():  # a later version of the format
         raise UnverifiedError
     is_packed, body = record.varint() == ZSTD, record.take(record.left - 4)

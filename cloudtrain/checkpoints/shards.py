@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cloudtrain.checkpoints import json_file, naming, safetensors, torch_file
-from cloudtrain.checkpoints.interface import BrokenError, Format, UnverifiedError
+from cloudtrain.checkpoints.interface import BrokenError, Format, UnverifiedError, require
 
 
 class Shards(Format):
@@ -36,12 +36,10 @@ class Shards(Format):
         return found
 
     def verify(self, path: Path, files: Sequence[Path]) -> int | None:
-        if path not in files:
-            raise BrokenError(f"{path.name} is missing")
         present = {file.name: file for file in files}
+        require(present, path.name)
         listed = json_file.weight_map(path)
-        if missing := listed.keys() - present.keys():
-            raise BrokenError(f"{min(missing)} is missing")
+        require(present, *sorted(listed))
         if self._suffix != safetensors.SUFFIX:
             shards = [torch_file.read(present[name]).has_checksums for name in listed]
             if not all(shards):

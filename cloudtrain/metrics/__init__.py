@@ -4,7 +4,6 @@ This runs inside the agent, so it never imports a framework.
 """
 
 from cloudtrain.metrics.log_tail import last_logged_step
-from cloudtrain.metrics.reading import Reading
 from cloudtrain.metrics.watcher import Watcher
 
-__all__ = ["Reading", "Watcher", "last_logged_step"]
+__all__ = ["Watcher", "last_logged_step"]

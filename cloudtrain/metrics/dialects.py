@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 _COUNT = r"(\d{1,15})"
 _NUMBER = r"([-+]?(?>\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|(?i:nan|inf))(?![a-zA-Z]))"
@@ -11,7 +12,7 @@ _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6}
 
 
 @dataclass
-class Progress:
+class Logged:
     """What the log has said so far."""
 
     record: Callable[[str, int | None, float], None]  # takes a name, its step and its value
@@ -19,11 +20,22 @@ class Progress:
     total: int | None = None
     seconds_per_step: float | None = None
     counts_batches: bool = False  # of which a step may take several
+    line_stays: bool = True  # no redraw follows the line that is being read
+
+
+class Dialect(Protocol):
+    @property
+    def cues(self) -> tuple[str, ...]:
+        """Each of its lines holds one of these."""
+
+    def read(self, line: str, logged: Logged) -> bool:
+        """Whether the line is one of its own."""
 
 
 class Plain:
     """`step 100 loss 0.25`, and the like."""
 
+    cues = ("step", "Step")
     _STEP = re.compile(rf"(?:\[[^]]*\] *)?[Ss]tep[ :=]+{_COUNT}(?: ?/ ?{_COUNT})?\b")
     _VALUE = re.compile(rf"(?<![\w/])([A-Za-z][\w/]*+)[ :=]++{_NUMBER}")
     _TOTAL = re.compile(
@@ -31,52 +43,55 @@ class Plain:
         r" (\d[\d,]{0,18})"
     )
 
-    def read(self, line: str, progress: Progress) -> bool:
+    def read(self, line: str, logged: Logged) -> bool:
         if match := self._STEP.match(line):
-            progress.step = int(match[1])
-            progress.total = int(match[2]) if match[2] and "loss" in line else progress.total
+            step = logged.step = int(match[1])
+            if match[2] and "loss" in line:
+                logged.total = int(match[2])
             for name, value in self._VALUE.findall(line, match.end()):
-                progress.record(name, progress.step, float(value))
+                logged.record(name, step, float(value))
         elif "step" in line and (match := self._TOTAL.search(line)):
-            progress.total = int(match[1].replace(",", ""))
+            logged.total = int(match[1].replace(",", ""))
         return bool(match)
 
 
 class Detection:
     """The Object Detection API, on TensorFlow 2, the Estimator and slim."""
 
+    cues = ("Loss/", "'learning_rate'", "per-step time", "loss = ", "global_step/sec")
     _TF2 = re.compile(rf"Step {_COUNT} per-step time (\d+\.\d+)s(?: loss={_NUMBER})?")
     _ENTRY = re.compile(rf"(?:^|tensorflow:|\] )\{{?'(Loss/[^']+|learning_rate)': \D*?{_NUMBER}")
     _ESTIMATOR = re.compile(rf"loss = {_NUMBER}, step = {_COUNT}")
     _RATE = re.compile(rf"global_step/sec: {_NUMBER}")
     _SLIM = re.compile(rf"global step {_COUNT}: loss = {_NUMBER} \({_NUMBER} sec/step")
 
-    def read(self, line: str, progress: Progress) -> bool:
+    def read(self, line: str, logged: Logged) -> bool:
         if "Loss/" in line or line.startswith("'learning_rate'"):
             if match := self._ENTRY.search(line):
-                progress.record(match[1], progress.step, float(match[2]))
+                logged.record(match[1], logged.step, float(match[2]))
             return bool(match)
         loss = None
         if "step" not in line:
             return False
         if match := self._TF2.search(line):
-            progress.step, progress.seconds_per_step = int(match[1]), float(match[2])
+            logged.step, logged.seconds_per_step = int(match[1]), float(match[2])
             loss = match[3]
         elif match := self._ESTIMATOR.search(line):
-            progress.step, loss = int(match[2]), match[1]
+            logged.step, loss = int(match[2]), match[1]
         elif match := self._SLIM.search(line):
-            progress.step, loss = int(match[1]), match[2]
-            progress.seconds_per_step = float(match[3])
+            logged.step, loss = int(match[1]), match[2]
+            logged.seconds_per_step = float(match[3])
         elif (match := self._RATE.search(line)) and float(match[1]):
-            progress.seconds_per_step = 1 / float(match[1])
+            logged.seconds_per_step = 1 / float(match[1])
         if loss:
-            progress.record("loss", progress.step, float(loss))
+            logged.record("loss", logged.step, float(loss))
         return bool(match)
 
 
 class Keras:
     """`fit` counts within an epoch, and `evaluate` draws the very same bar."""
 
+    cues = ("Epoch ", "- loss: ")
     _EPOCH = re.compile(rf"Epoch {_COUNT}/{_COUNT}$")
     _BAR = re.compile(rf"{_COUNT}/(?:{_COUNT}|Unknown) .*?- loss: {_NUMBER}")
     _VALUE = re.compile(rf"- (\w+): {_NUMBER}")
@@ -90,8 +105,7 @@ class Keras:
         self._done, self._over = 0, False
         self._length: int | None = None
 
-    def read(self, line: str, progress: Progress, *, final: bool) -> bool:
-        """`final` if no redraw follows."""
+    def read(self, line: str, logged: Logged) -> bool:
         if match := self._EPOCH.match(line):
             self._begin(int(match[1]), int(match[2]))
             return True
@@ -100,21 +114,22 @@ class Keras:
         done, length = int(match[1]), int(match[2]) if match[2] else None
         if self._over or done < self._done or self._length not in (None, length):
             return True
-        self._done, self._length, self._over = done, length, final and done == length
+        self._done, self._length, self._over = done, length, logged.line_stays and done == length
         if length:
-            progress.step, progress.total = (self._epoch - 1) * length + done, self._epochs * length
+            logged.step, logged.total = (self._epoch - 1) * length + done, self._epochs * length
         else:
-            progress.step, progress.total = done if self._epoch == 1 else None, None
+            logged.step, logged.total = done if self._epoch == 1 else None, None
         if pace := self._PACE.search(line):
-            progress.seconds_per_step = int(pace[1]) * _SECONDS[pace[2]]
+            logged.seconds_per_step = int(pace[1]) * _SECONDS[pace[2]]
         for name, value in self._VALUE.findall(line) if self._over else [("loss", match[3])]:
-            progress.record(name, progress.step, float(value))
+            logged.record(name, logged.step, float(value))
         return True
 
 
 class Trainer:
     """Hugging Face's. Its bar is like any other of tqdm's, until a loss is printed under it."""
 
+    cues = ("%|", "{'loss': ", "{'eval_")
     _BAR = re.compile(rf"{_TQDM}[^\]]*\]")
     _VALUE = re.compile(rf"'(\w+)': '?{_NUMBER}")
 
@@ -124,49 +139,50 @@ class Trainer:
         # The bar is drawn again after each report, and only then shows that report's step.
         self._waiting: list[tuple[str, str]] = []
 
-    def read(self, line: str, progress: Progress) -> bool:
+    def read(self, line: str, logged: Logged) -> bool:
         if bar := self._BAR.match(line):
             self._has_bar = True
             if self._total is None and "loss" in dict(self._waiting):
                 self._total = bar[2]
             if bar[2] == self._total:
-                self._follow(bar, progress)
-                self._record(progress)
+                self._follow(bar, logged)
+                self._record(logged)
         if "{'loss': " not in line and "{'eval_" not in line:
             return bool(bar)
-        self._record(progress)
+        self._record(logged)
         self._waiting = [pair for pair in self._VALUE.findall(line) if pair[0] != "epoch"]
         if not self._has_bar:
-            self._record(progress)
+            self._record(logged)
         return True
 
-    def _record(self, progress: Progress) -> None:
+    def _record(self, logged: Logged) -> None:
         for name, value in self._waiting:
-            progress.record(name, progress.step, float(value))
+            logged.record(name, logged.step, float(value))
         self._waiting = []
 
-    def _follow(self, bar: re.Match[str], progress: Progress) -> None:
+    def _follow(self, bar: re.Match[str], logged: Logged) -> None:
         # An evaluation may have as many batches as the training has steps.
-        progress.step, progress.total = max(int(bar[1]), progress.step or 0), int(bar[2])
-        _note_pace(bar[3], bar[4], progress)
+        logged.step, logged.total = max(int(bar[1]), logged.step or 0), int(bar[2])
+        _note_pace(bar[3], bar[4], logged)
 
 
 class Lightning:
     """Its tqdm bar counts the batches of an epoch, and the epochs from 0."""
 
+    cues = ("v_num=",)
     _BAR = re.compile(rf"Epoch {_COUNT}: +{_TQDM}(, v_num=[^\]]*)\]")
     _VALUE = re.compile(rf", ([\w/]+)={_NUMBER}")
 
-    def read(self, line: str, progress: Progress) -> bool:
+    def read(self, line: str, logged: Logged) -> bool:
         if bar := self._BAR.match(line):
-            progress.step = int(bar[1]) * int(bar[3]) + int(bar[2])
-            progress.counts_batches = True
-            _note_pace(bar[4], bar[5], progress)
+            logged.step = int(bar[1]) * int(bar[3]) + int(bar[2])
+            logged.counts_batches = True
+            _note_pace(bar[4], bar[5], logged)
             for name, value in self._VALUE.findall(bar[6]):
-                progress.record(name, progress.step, float(value))
+                logged.record(name, logged.step, float(value))
         return bool(bar)
 
 
-def _note_pace(shown: str | None, unit: str | None, progress: Progress) -> None:
+def _note_pace(shown: str | None, unit: str | None, logged: Logged) -> None:
     if rate := float(shown or 0):
-        progress.seconds_per_step = rate if unit == "s/it" else 1 / rate
+        logged.seconds_per_step = rate if unit == "s/it" else 1 / rate

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from cloudtrain.metrics.budget import Budget
 from cloudtrain.metrics.events import scalars
-from cloudtrain.metrics.reading import EpochReading, Reading
 from cloudtrain.metrics.records import Records
 from cloudtrain.metrics.tags import Rank, counts_epochs, loss_rank
 from cloudtrain.metrics.trace import Pace, Trace
+from cloudtrain.results import Progress
 
 # A backlog is sampled at so many places, and only its last records are all read.
 _SAMPLES = 60
@@ -32,13 +32,13 @@ class EventTail:
         self._records, self._trace, self._pace = Records(), Trace(), Pace()
         self._size = self._stride = 0
 
-    def reading(self) -> Reading:
+    def reading(self) -> Progress:
         epochs = counts_epochs(self._tag)
         return replace(
-            self._trace.reading(EpochReading if epochs else Reading),
+            self._trace.reading(),
             step=self._step + epochs,
+            unit="epoch" if epochs else "step",
             seconds_per_step=self._pace.seconds_per_step,
-            source="events",
         )
 
     def advance(self, budget: Budget) -> None:

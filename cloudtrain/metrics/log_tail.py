@@ -1,23 +1,17 @@
 """Following the loss in a run's log as it grows."""
 
-import re
 import time
 from dataclasses import replace
 
 from cloudtrain.logs import LogFiles
 from cloudtrain.metrics.budget import Budget
-from cloudtrain.metrics.dialects import Progress
+from cloudtrain.metrics.dialects import Detection, Logged, Plain
 from cloudtrain.metrics.log_parser import LogParser
-from cloudtrain.metrics.reading import Reading
 from cloudtrain.metrics.tags import Rank, loss_rank
 from cloudtrain.metrics.trace import Pace, Trace
+from cloudtrain.results import Progress
 
 _TAIL = 64 << 10
-# As the Keras template and the Object Detection API's trainers print it.
-_STEP = re.compile(
-    rb"(?:^|^\[node 0\] |INFO:tensorflow:)(?:(?:global )?[Ss]tep |loss = \S+, step = )(\d{1,15})\b",
-    re.M,
-)
 # A backlog is sampled at so many places at least, and only its last bytes are all read.
 _SAMPLES = 60
 _LAST_BYTES = 16 << 10
@@ -28,8 +22,13 @@ _OPENING = 1 << 20  # all but the first are printed before the training
 
 
 def last_logged_step(log: LogFiles) -> int | None:
-    steps = _STEP.findall(log.read(max(0, log.size() - _TAIL)).data)
-    return int(steps[-1]) if steps else None
+    """Only from lines that name their step: a bar's count means little without its headings."""
+    logged, start = Logged(lambda name, step, value: None), max(0, log.size() - _TAIL)
+    parser = LogParser(logged, Detection(), Plain())
+    if start:
+        parser.skip()
+    parser.feed(log.read(start).data)
+    return logged.step
 
 
 class LogTail:
@@ -40,23 +39,22 @@ class LogTail:
     def _start_over(self) -> None:
         self.rank: Rank | None = None  # of the best loss in the log
         self._name = ""
-        self._progress = Progress(self._note)
-        self._parser = LogParser(self._progress)
+        self._logged = Logged(self._note)
+        self._parser = LogParser(self._logged)
         self._trace, self._pace = Trace(), Pace()
         self._offset = self._stride = self._count = 0
 
     @property
     def counts_batches(self) -> bool:
-        return self._progress.counts_batches
+        return self._logged.counts_batches
 
-    def reading(self) -> Reading:
-        progress = self._progress
+    def reading(self) -> Progress:
+        logged = self._logged
         return replace(
             self._trace.reading(),
-            step=progress.step,
-            total_steps=progress.total or None,
-            seconds_per_step=progress.seconds_per_step or self._pace.seconds_per_step,
-            source="log" if self.rank or progress.step is not None else None,
+            step=logged.step,
+            total_steps=logged.total or None,
+            seconds_per_step=logged.seconds_per_step or self._pace.seconds_per_step,
         )
 
     def advance(self, budget: Budget) -> None:
@@ -81,8 +79,8 @@ class LogTail:
                 if self._offset < size and not budget.left:
                     return
         self._stride = 0
-        if self._progress.step is not None:
-            self._pace.add(self._progress.step, time.monotonic())
+        if self._logged.step is not None:
+            self._pace.add(self._logged.step, time.monotonic())
 
     def _skim(self, data: bytes) -> None:
         """Read only around the last heading of each kind, the last loss, and both ends."""

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
-import fastcrc
+from cloudtrain.checkpoints.crc import masked_crc32c
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = 4
@@ -14,11 +14,6 @@ _WINDOW = 1 << 16
 _LARGEST = 4 << 20
 # The upper half of a length, its checksum, and the key of the time that starts each event.
 _LIKELY_HEADER = re.compile(rb"\x00{4}.{4}\x09", re.S)
-
-
-def checksum(data: bytes) -> int:
-    crc = fastcrc.crc32.iscsi(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 class Records:
@@ -45,7 +40,7 @@ class Records:
                 yield b""
                 continue
             length, expected = _HEADER.unpack_from(window, at)
-            if checksum(window[at : at + 8]) != expected:
+            if masked_crc32c(window[at : at + 8]) != expected:
                 self.jump(self.offset + 1)
                 continue
             whole = _HEADER.size + length + _FOOTER
@@ -56,14 +51,14 @@ class Records:
             self.offset += whole
             end = at + whole - _FOOTER
             data = window[at + _HEADER.size : end] if length <= _LARGEST else b""
-            intact = checksum(data) == int.from_bytes(window[end : end + _FOOTER], "little")
+            intact = masked_crc32c(data) == int.from_bytes(window[end : end + _FOOTER], "little")
             yield data if intact else b""
 
     def _search(self, window: bytes) -> None:
         at = 0
         while match := _LIKELY_HEADER.search(window, at + 4):
             at = match.start() - 4
-            if checksum(window[at : at + 8]) == _HEADER.unpack_from(window, at)[1]:
+            if masked_crc32c(window[at : at + 8]) == _HEADER.unpack_from(window, at)[1]:
                 self.offset, self._lost = self.offset + at, False
                 return
             at += 1

@@ -6,9 +6,9 @@ import os
 from dataclasses import replace
 
 from cloudtrain.metrics.budget import Budget
-from cloudtrain.metrics.reading import Reading
 from cloudtrain.metrics.tags import Rank, loss_rank
 from cloudtrain.metrics.trace import Pace, Trace
+from cloudtrain.results import Progress
 
 TABLE = "metrics.csv"
 _LONGEST_ROW = 1 << 16
@@ -29,11 +29,9 @@ class TableTail:
         self._name, self._step = "", 0
         self._trace, self._pace = Trace(), Pace()
 
-    def reading(self) -> Reading:
+    def reading(self) -> Progress:
         pace = self._pace.seconds_per_step
-        return replace(
-            self._trace.reading(), step=self._step, seconds_per_step=pace, source="table"
-        )
+        return replace(self._trace.reading(), step=self._step, seconds_per_step=pace)
 
     def advance(self, budget: Budget) -> None:
         """Raises OSError."""

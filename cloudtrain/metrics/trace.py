@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections import deque
 
-from cloudtrain.metrics.reading import Reading
+from cloudtrain.results import Progress
 
 _SHOWN = 40
 _KEPT = 400
@@ -25,10 +25,10 @@ class Trace:
         if len(self._points) > _KEPT:
             self._points = self._spread(_KEPT // 2)
 
-    def reading(self, kind: type[Reading] = Reading) -> Reading:
+    def reading(self) -> Progress:
         finite = self.loss is None or math.isfinite(self.loss)
         losses = [loss for _, loss in self._spread(_SHOWN)]
-        return kind(loss=self.loss if finite else None, loss_is_nan=not finite, losses=losses)
+        return Progress(loss=self.loss if finite else None, loss_is_nan=not finite, losses=losses)
 
     def _spread(self, count: int) -> list[tuple[int, float]]:
         """Evenly by step, since a backlog is read more thinly than the rest."""

@@ -10,8 +10,8 @@ from cloudtrain.metrics.budget import Budget
 from cloudtrain.metrics.event_tail import EventTail
 from cloudtrain.metrics.finding import Finder
 from cloudtrain.metrics.log_tail import LogTail
-from cloudtrain.metrics.reading import Reading
 from cloudtrain.metrics.table_tail import TABLE, TableTail
+from cloudtrain.results import Progress
 
 _MOST_FILES = 64
 _CLOCK_SLACK = 2  # some file systems round times down
@@ -24,7 +24,7 @@ class Watcher:
         self._log = LogTail(log)
         self._files: dict[str, EventTail | TableTail] = {}
 
-    def poll(self, cpu_seconds: float) -> Reading:
+    def poll(self, cpu_seconds: float) -> Progress:
         """Read what is new. Whatever the job has written, this must not disturb its supervisor."""
         budget = Budget(cpu_seconds)
         with contextlib.suppress(Exception):
@@ -57,7 +57,7 @@ class Watcher:
     def _follow(self, path: str) -> EventTail | TableTail:
         return TableTail(path) if Path(path).name == TABLE else EventTail(path, self._since)
 
-    def _choose(self) -> Reading:
+    def _choose(self) -> Progress:
         logged = self._log.reading()
         files = [file for file in self._files.values() if file.rank]
         if not files:
@@ -77,7 +77,7 @@ class Watcher:
         return _checked(replace(events, total_steps=logged.total_steps if agree else None))
 
 
-def _checked(reading: Reading) -> Reading:
+def _checked(reading: Progress) -> Progress:
     """A total that the step has passed counts something else."""
     passed = (reading.step or 0) > (reading.total_steps or 0)
     return replace(reading, total_steps=None) if passed else reading

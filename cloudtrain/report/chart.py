@@ -14,7 +14,7 @@ _GRID = 999
 _DOTS_UP_TO = 30
 MARK_NAMES: dict[MarkKind, str] = {
     "resumed": "Resumed",
-    "takeover": "New spot machine",
+    "takeover": "Spot interruption",
     "interrupted": "Interrupted",
 }
 Placed = Sequence[tuple[MarkKind, float]]

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from dataclasses import dataclass, field
+from itertools import pairwise
 from operator import itemgetter
 
 Point = tuple[float, float, float]  # step, value and time
@@ -20,16 +21,13 @@ def thinned(points: list[Point], columns: int) -> list[Point]:
     points = sorted(points, key=_STEP)
     if len(points) <= 2 * columns:
         return points
-    first, span = points[0][0], points[-1][0] - points[0][0]
-    kept, start = [points[0]], 1
-    for column in range(1, columns + 1):
-        edge = first + span * column / columns if column < columns else math.inf
-        end = bisect_left(points, edge, start, len(points) - 1, key=_STEP)
-        if part := points[start:end]:
-            kept += (
-                part if len(part) < 3 else sorted([min(part, key=_VALUE), max(part, key=_VALUE)])
-            )
-        start = end
+    steps, last = list(map(_STEP, points)), len(points) - 1
+    first, span = steps[0], steps[-1] - steps[0]
+    ends = [bisect_left(steps, first + span * at / columns, 1, last) for at in range(1, columns)]
+    kept = [points[0]]
+    for start, end in pairwise([1, *ends, last]):
+        part = points[start:end]
+        kept += part if end - start < 3 else sorted([min(part, key=_VALUE), max(part, key=_VALUE)])
     return [*kept, points[-1]]
 
 

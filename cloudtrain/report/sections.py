@@ -44,7 +44,7 @@ def _run_row(stage: Stage) -> list[str]:
     run, notes = stage.run, stage.notes
     outcome: list[str] = [badge(stage)]
     if run.interruptions:
-        outcome.append(tag("small", count_text(run.interruptions, "spot takeover")))
+        outcome.append(tag("small", count_text(run.interruptions, "spot interruption")))
     first = (run.first_step if run.resumed_from else 0) if not run.interruptions else None
     start = "" if first is None else f"{first:,} "
     gpus = ", ".join(f"{notes.gpus.count(gpu)} x {gpu}" for gpu in dict.fromkeys(notes.gpus))
@@ -64,7 +64,7 @@ def checkpoints(saved: list[Checkpoint]) -> Iterator[Html]:
         if each.problem:
             return tag("span.bad", each.problem)
         role = ", resumes from here" if each is latest else "" if each.resumable else ", a result"
-        return ("complete" if each.verified else "unverified") + role
+        return each.state + role
 
     latest = newest(saved)
     rows = (

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from cloudtrain.logs import LogFiles
-from cloudtrain.metrics.dialects import Progress
+from cloudtrain.metrics.dialects import Logged
 from cloudtrain.metrics.events import scalars
 from cloudtrain.metrics.finding import is_event_file, walk
 from cloudtrain.metrics.log_parser import LogParser
@@ -80,7 +80,7 @@ def _read_logs(logs: Iterable[LogFiles], plots: Plots, known: set[str]) -> None:
             curve.add(next(entries) if step is None else step, value)
 
     for log in logs:
-        parser, offset = LogParser(Progress(record)), 0
+        parser, offset = LogParser(Logged(record)), 0
         while (part := log.read(offset)).data:
             parser.feed(part.data)
             offset = part.offset

@@ -2,7 +2,7 @@
 
 import struct
 
-from cloudtrain.metrics.records import checksum
+from cloudtrain.checkpoints.crc import masked_crc32c
 
 
 def varint(number):
@@ -15,7 +15,12 @@ def field(number, data):
 
 def framed(data):
     length = struct.pack("<Q", len(data))
-    return length + struct.pack("<I", checksum(length)) + data + struct.pack("<I", checksum(data))
+    return (
+        length
+        + struct.pack("<I", masked_crc32c(length))
+        + data
+        + struct.pack("<I", masked_crc32c(data))
+    )
 
 
 def scalar(tag, step, value, time):
