@@ -4,6 +4,7 @@ import json
 import os
 import struct
 import subprocess
+from pathlib import Path
 
 import pytest
 from PIL import Image, ImageOps
@@ -94,6 +95,16 @@ def source(tmp_path):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "data"
+
+
+def test_the_files_are_named_in_full(source, out, monkeypatch):
+    monkeypatch.chdir(out.parent)
+    assert sorted(convert(source, Path(out.name)).files) == sorted(map(str, out.iterdir()))
+
+
+def test_a_misspelt_format_gets_the_nearest(source, out):
+    with pytest.raises(UsageError, match="Did you mean `coco`"):
+        convert(source, out, format="cocco")
 
 
 def test_two_photos_fill_both_sides_and_are_not_encoded_again(source, out):

@@ -11,6 +11,7 @@ from cloudtrain.dataset.model import (
     Box,
     Photo,
     Problem,
+    any_file,
     number,
     stated_size,
 )
@@ -25,27 +26,18 @@ Entry = dict[str, Any]
 
 
 def is_present(folder: Folder) -> bool:
-    for path in _files(folder):
-        try:
-            if _load(folder, path):
-                return True
-        except BadInputError:
-            continue
-    return False
+    return any_file(_files(folder), lambda path: _load(folder, path))
 
 
 def read(folder: Folder) -> Annotations:
-    found = Annotations()
-    for path in _files(folder):
-        try:
-            if document := _load(folder, path):
-                _add(found, folder, path, document)
-            else:
-                message = "not COCO, which lists images, annotations and categories, so not read."
-                found.problems.append(Problem(path, None, message, "noted"))
-        except BadInputError as error:
-            found.problems.append(error.problem(path))
-    return found
+    def add(found: Annotations, path: str) -> None:
+        if document := _load(folder, path):
+            _add(found, folder, path, document)
+        else:
+            message = "not COCO, which lists images, annotations and categories, so not read."
+            found.problems.append(Problem(path, None, message, "noted"))
+
+    return Annotations().add_each(_files(folder), add)
 
 
 def _files(folder: Folder) -> list[str]:

@@ -16,13 +16,13 @@ from cloudtrain.dataset.model import Annotations, BadInputError, Counts, Dataset
 from cloudtrain.dataset.photo_lists import given_sides
 from cloudtrain.dataset.split import split
 from cloudtrain.errors import UsageError, explained
+from cloudtrain.spelling import nearest
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _READERS = {"voc": voc, "coco": coco, "yolo": yolo}
 _CHOSEN = {".json": "coco", ".yaml": "yolo", ".yml": "yolo", ".names": "yolo"}
-FORMATS = tuple(_READERS)
 
 _SHARD_BYTES = 100_000_000
 # Pillow and the checksums let go of the GIL, so threads use every core.
@@ -80,13 +80,13 @@ def convert(
     train, val = (
         Counts(len(side), sum(len(each.photo.boxes) for each in side)) for side in sides.values()
     )
-    files = [str(out / name) for name in (*names, output.LABEL_MAP)]
+    files = [str(out.absolute() / name) for name in (*names, output.LABEL_MAP)]
     return Dataset(format, labels.ids, train, val, files, problems)
 
 
 def _format(folder: Folder, asked: str | None) -> str:
-    if asked and asked.lower() not in FORMATS:
-        raise UsageError(f"--format {asked} is not known. Choose from: {', '.join(FORMATS)}.")
+    if asked and asked.lower() not in _READERS:
+        raise UsageError(f"--format {asked} is not known. {nearest(asked, _READERS)}")
     if folder.chosen:
         implied = _CHOSEN.get(Path(folder.chosen).suffix.lower())
         if not implied or (asked or implied).lower() != implied:

@@ -3,12 +3,12 @@
 import os
 import posixpath
 import re
-import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
 from cloudtrain.dataset.model import BadInputError
 from cloudtrain.dataset.split import side_of
+from cloudtrain.detection.paths import fold
 from cloudtrain.errors import UsageError
 from cloudtrain.transfer.clutter import is_clutter
 from cloudtrain.transfer.walk import walk
@@ -20,11 +20,6 @@ _PHOTOS = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".
 # Folders that part annotations from photos, and say nothing about which belong together.
 _ROLE = re.compile(r"annotations?|annots?|anns?|labels?|xmls?|(jpeg)?images?|imgs?|photos?")
 _MASKS = ("segmentationclass", "segmentationobject")
-
-
-def fold(name: str) -> str:
-    """A name as Windows and macOS compare it."""
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def stem(path: str) -> str:
@@ -66,7 +61,7 @@ class Folder:
             return (self.root / path).read_bytes()
         except OSError as error:
             raise BadInputError(
-                f"the file can't be read ({error.strerror}). Put that right."
+                f"the file can't be read ({error.strerror}). Check its permissions and its disk."
             ) from error
 
     def lines(self, path: str, largest: int) -> list[str]:

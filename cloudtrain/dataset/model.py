@@ -1,8 +1,10 @@
 """What every annotation format is read into, and what a conversion reports."""
 
+import contextlib
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
 Size = tuple[int, int]
 Corners = tuple[float, float, float, float]  # left, top, right, bottom
@@ -71,6 +73,24 @@ class Annotations:
     photos: list[Photo] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)  # if the format lists them
     problems: list[Problem] = field(default_factory=list)
+
+    def add_each(self, paths: Iterable[str], add: Callable[[Self, str], None]) -> Self:
+        """A bad file becomes a problem, and the others are still read."""
+        for path in paths:
+            try:
+                add(self, path)
+            except BadInputError as error:
+                self.problems.append(error.problem(path))
+        return self
+
+
+def any_file(paths: Iterable[str], test: Callable[[str], object]) -> bool:
+    """A bad file fails the test."""
+    for path in paths:
+        with contextlib.suppress(BadInputError):
+            if test(path):
+                return True
+    return False
 
 
 def number(value: object, what: str) -> float:

@@ -2,9 +2,10 @@
 
 import posixpath
 
-from cloudtrain.dataset.folder import Folder, fold, stem
+from cloudtrain.dataset.folder import Folder, stem
 from cloudtrain.dataset.model import BadInputError, Photo
 from cloudtrain.dataset.split import side_of
+from cloudtrain.detection.paths import fold
 from cloudtrain.errors import UsageError
 
 _LARGEST = 256 << 20

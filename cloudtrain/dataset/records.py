@@ -5,8 +5,7 @@ import struct
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-import fastcrc
-
+from cloudtrain.checkpoints.crc import masked_crc32c
 from cloudtrain.dataset.model import Photo, Size
 from cloudtrain.detection.label_map import Label
 
@@ -89,5 +88,4 @@ def _varint(value: int) -> bytes:
 
 
 def _checksum(data: bytes) -> bytes:
-    crc = fastcrc.crc32.iscsi(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+    return struct.pack("<I", masked_crc32c(data))

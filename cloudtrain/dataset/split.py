@@ -3,7 +3,8 @@
 import hashlib
 import posixpath
 import re
-import unicodedata
+
+from cloudtrain.detection.paths import fold
 
 _SIDES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SIDES |= dict.fromkeys(("val", "valid", "validation", "eval"), "val")
@@ -44,6 +45,6 @@ def split(given: dict[str, str | None], validation: float, seed: int) -> dict[st
 
 
 def _rank(path: str, seed: int) -> float:
-    name = unicodedata.normalize("NFC", posixpath.splitext(path)[0]).casefold()
+    name = fold(posixpath.splitext(path)[0])
     digest = hashlib.sha256(f"{seed}/{name}".encode(errors="replace")).digest()
     return int.from_bytes(digest[:6]) / (1 << 48)

@@ -1,5 +1,6 @@
 """Pascal VOC: one XML file for each photo."""
 
+from functools import partial
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
@@ -10,6 +11,7 @@ from cloudtrain.dataset.model import (
     Box,
     Photo,
     Problem,
+    any_file,
     number,
     stated_size,
 )
@@ -19,26 +21,15 @@ _SAVE_AGAIN = "Save it again from the labelling tool, as UTF-8."
 
 
 def is_present(folder: Folder) -> bool:
-    for path in folder.ending(".xml"):
-        try:
-            if _parse(folder.read(path, _LARGEST)).tag == "annotation":
-                return True
-        except BadInputError:
-            continue
-    return False
+    files = folder.ending(".xml")
+    return any_file(files, lambda path: _parse(folder.read(path, _LARGEST)).tag == "annotation")
 
 
 def read(folder: Folder) -> Annotations:
-    found = Annotations()
-    for path in folder.ending(".xml"):
-        try:
-            _add(found, folder, path)
-        except BadInputError as error:
-            found.problems.append(error.problem(path))
-    return found
+    return Annotations().add_each(folder.ending(".xml"), partial(_add, folder))
 
 
-def _add(found: Annotations, folder: Folder, path: str) -> None:
+def _add(folder: Folder, found: Annotations, path: str) -> None:
     root = _parse(folder.read(path, _LARGEST))
     if root.tag != "annotation":
         found.problems.append(Problem(path, None, "not Pascal VOC, so not read.", "noted"))

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from functools import partial
 
 import yaml
 
@@ -33,12 +34,7 @@ def read(folder: Folder) -> Annotations:
                 "Keep the one that the photos were labelled with."
             )
     found = Annotations(classes=[longest[key] for key in sorted(longest)])
-    for path in _label_files(folder):
-        try:
-            _add(found, folder, path, longest)
-        except BadInputError as error:
-            found.problems.append(error.problem(path))
-    return found
+    return found.add_each(_label_files(folder), partial(_add, folder, longest))
 
 
 def _label_files(folder: Folder) -> list[str]:
@@ -57,7 +53,7 @@ def _holds_boxes(folder: Folder, path: str) -> bool:
         return False
 
 
-def _add(found: Annotations, folder: Folder, path: str, names: Names) -> None:
+def _add(folder: Folder, names: Names, found: Annotations, path: str) -> None:
     if not (image := folder.photo_for(path)):
         if _holds_boxes(folder, path):
             raise BadInputError("its photo is missing. Put it in images/ or beside this file.")
