@@ -67,7 +67,7 @@ def guess(folder: Path) -> list[Guess]:
 
 
 def _detector(folder: Path) -> list[Guess]:
-    from cloudtrain.detection import find_pipeline, is_tf1
+    from cloudtrain.detection import find_pipeline, is_tf1, stack_for
 
     if not (pipeline := find_pipeline(folder)):
         return []
@@ -76,7 +76,7 @@ def _detector(folder: Path) -> list[Guess]:
     why = f"its model is one for TensorFlow {1 if old else 2}"
     return [
         Guess("run", run, f"{pipeline} is for the Object Detection API"),
-        Guess("stack", "object-detection-tf1" if old else "object-detection", why),
+        Guess("stack", stack_for(tf1=old), why),
     ]
 
 

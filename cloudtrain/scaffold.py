@@ -1,6 +1,7 @@
 """Starting a project: a whole template, or only a config beside existing code."""
 
 import shlex
+from importlib.resources import files
 from pathlib import Path
 
 from cloudtrain.console import Console
@@ -12,8 +13,8 @@ from cloudtrain.state import CONFIG_FILE
 TEMPLATES = ("keras", "object-detection", "pytorch")
 
 
-def scaffold(folder: Path, template: str, console: Console) -> None:
-    template = template.lower()
+def scaffold(folder: Path, template: str | None, console: Console) -> None:
+    asked, template = template, (template or "keras").lower()
     if template not in TEMPLATES:
         raise UsageError(f"There is no template `{template}`. {nearest(template, TEMPLATES)}")
     if (folder / CONFIG_FILE).exists():
@@ -21,6 +22,11 @@ def scaffold(folder: Path, template: str, console: Console) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if guesses := guess(folder):
         _write_config(folder, {each.key: each.value for each in guesses if each.value})
+        if asked:
+            console.say(
+                f"This folder has code, so the {template} template is left out. "
+                f"To get it, name a new folder: cloudtrain init DIR --template {template}"
+            )
         console.say(f"Added {CONFIG_FILE}, with these guesses:")
         for each in guesses:
             console.say(f"  {each}")
@@ -33,10 +39,13 @@ def scaffold(folder: Path, template: str, console: Console) -> None:
 
 
 def _template_files(template: str) -> dict[str, bytes]:
-    from importlib.resources import files
-
     source = files("cloudtrain.templates") / template.replace("-", "_")
-    return {file.name: file.read_bytes() for file in source.iterdir() if file.is_file()}
+    found = {file.name: file.read_bytes() for file in source.iterdir() if file.is_file()}
+    return found | {CONFIG_FILE: _with_machine_examples(found[CONFIG_FILE])}
+
+
+def _with_machine_examples(config: bytes) -> bytes:
+    return config + b"\n" + (files("cloudtrain.templates") / "machine.yaml").read_bytes()
 
 
 def _copy_template(folder: Path, template: str) -> None:
@@ -58,6 +67,5 @@ def _copy_template(folder: Path, template: str) -> None:
 def _write_config(folder: Path, keys: dict[str, object]) -> None:
     import yaml
 
-    template = _template_files("keras")[CONFIG_FILE].decode()
     text = yaml.safe_dump(keys, sort_keys=False, allow_unicode=True, width=1000)
-    (folder / CONFIG_FILE).write_text(text + template[template.index("\n\n") + 1 :], "utf-8")
+    (folder / CONFIG_FILE).write_bytes(_with_machine_examples(text.encode()))

@@ -26,6 +26,8 @@ PROJECT = '[project]\nname = "x"\ndependencies = ["flax"]'
         ({"train.py": "import transformers, tensorflow"}, {"stack": "tensorflow"}),
         ({"train.py": "import torch", "export.py": "import tensorflow"}, {"stack": "pytorch"}),
         ({"train.py": "import net", "src/net/model.py": "import paddle"}, {"stack": "paddle"}),
+        ({"train.py": "import torch", "pipeline.config": "params { x: 1 }"}, {"stack": "pytorch"}),
+        ({"train.py": "import torch", "pipeline.config": "[model]\nx = 1"}, {"stack": "pytorch"}),
         ({"train.py": KERAS_ON_JAX}, {"stack": "jax"}),
         ({"a.ipynb": NOTEBOOK}, {"stack": "paddle"}),
         ({"train.py": DDP}, {"stack": "pytorch", "run": "torchrun train.py"}),
@@ -71,3 +73,16 @@ def test_it_says_what_it_guessed_and_why(client):
     assert "run: torchrun train.py" in said and "written for torch.distributed" in said
     assert "stack: pytorch (train.py imports torch; the version follows torch==2.5.1)" in said
     assert "Installing PyTorch 2.5.1" in client("up", "--dry-run").out
+
+
+@pytest.mark.parametrize("text", [b"model { ssd {", "model { ssd { } }".encode("utf-16")])
+def test_a_detectors_config_with_a_mistake_is_adopted_and_then_refused(client, text):
+    client.write("pipeline.config", text)
+    assert "stack: object-detection " in client("init").err
+    assert "pipeline.config" in client("up", "--dry-run", code=2).err
+
+
+def test_a_template_that_is_left_out_is_named(client):
+    client.write("train.py", "import jax")
+    assert "the pytorch template is left out" in client("init", "--template", "pytorch").err
+    assert "#   provider: aws" in (client.folder / "cloudtrain.yaml").read_text()

@@ -87,7 +87,7 @@ def refusal(root, *arguments, **changes):
 def test_a_clean_config_is_copied_as_it_is(root):
     pipeline = prepared(root)
     assert (pipeline.source, pipeline.path) == ("training/pipeline.config", COPY)
-    assert (pipeline.files, pipeline.notes, pipeline.is_tf1) == ({COPY: config()}, [], False)
+    assert (pipeline.files, pipeline.notes) == ({COPY: config()}, [])
     assert not (root / "outputs").exists()
     assert prepared(root, "python train.py  # --pipeline_config_path x") is None
 
@@ -295,6 +295,21 @@ def test_limits(root, text, cause):
     began = time.monotonic()
     assert cause in refusal(root)
     assert time.monotonic() - began < 2
+
+
+@pytest.mark.parametrize(
+    ("extractor", "wrong", "right"),
+    [
+        ("ssd_mobilenet_v1", "object-detection==2.14.1", "object-detection-tf1"),
+        ("ssd_mobilenet_v2_keras", "object-detection-tf1", "object-detection"),
+    ],
+)
+def test_a_model_for_the_other_tensorflow_is_refused(root, extractor, wrong, right):
+    put(root, "training/pipeline.config", config(extractor=extractor, checkpoint=""))
+    with pytest.raises(UsageError, match=f"Set `stack: {right}`"):
+        prepare(root, COMMAND, outputs="outputs", stack=wrong)
+    for stack in (right, f"{wrong} @ https://example.com/fork.zip"):
+        assert prepare(root, COMMAND, outputs="outputs", stack=stack)
 
 
 def test_init_prefers_the_users_config_to_a_download(root):

@@ -1,5 +1,6 @@
 """What `init` needs to know about a project that exists already."""
 
+import contextlib
 import posixpath
 import re
 from pathlib import Path
@@ -7,9 +8,12 @@ from pathlib import Path
 from cloudtrain.detection import textformat
 from cloudtrain.detection.textformat import Field
 from cloudtrain.errors import UsageError
+from cloudtrain.outputs import OWN
 from cloudtrain.transfer.clutter import is_clutter
 from cloudtrain.transfer.walk import walk
 
+_HEAD = 1 << 20
+_MODEL = re.compile(rb"\bmodel\s*:?\s*[{<]")
 _NOT_THE_USERS = re.compile(
     r"pre.?trained|export|samples/|configs/tf2/|test_?data/|_coco|^outputs/"
 )
@@ -17,7 +21,7 @@ _NOT_THE_USERS = re.compile(
 
 def find_pipeline(root: Path) -> str | None:
     """The likeliest config to train with, relative to `root`."""
-    files = walk(root, skip=lambda path: is_clutter(root, path) or path.endswith("_cloudtrain/"))
+    files = walk(root, skip=lambda path: is_clutter(root, path) or path.endswith(f"{OWN}/"))
     # Downloads and exports come with a config too, beside the finished model.
     finished = {
         re.sub(r"(saved_model/saved_model|frozen_inference_graph)\.pb$", "", path)
@@ -34,19 +38,26 @@ def find_pipeline(root: Path) -> str | None:
         return foreign, name.lower() != "pipeline.config", path.count("/"), path
 
     for path in sorted((p for p in files if p.lower().endswith(".config")), key=unlikeliness):
-        # With that name it is the one even if it has a typo, which `prepare` will point out.
-        if posixpath.basename(path).lower() == "pipeline.config":
-            return path
-        try:
-            if _read(root, path).get("model"):
+        with contextlib.suppress(UsageError, OSError):
+            if posixpath.basename(path).lower() == "pipeline.config":
+                # It may have a typo or be saved as UTF-16, which `prepare` will point out.
+                with (root / path).open("rb") as file:
+                    if _MODEL.search(file.read(_HEAD).replace(b"\0", b"")):
+                        return path
+            elif _read(root, path).get("model"):
                 return path
-        except (UsageError, OSError):
-            continue
     return None
 
 
 def is_tf1(root: Path, source: str) -> bool:
-    return bool(written_for_tf1(_read(root, source)))
+    try:
+        return bool(written_for_tf1(_read(root, source)))
+    except UsageError:
+        return False
+
+
+def stack_for(*, tf1: bool) -> str:
+    return "object-detection-tf1" if tf1 else "object-detection"
 
 
 def written_for_tf1(config: Field) -> bool | None:

@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from cloudtrain.console import names_text
+from cloudtrain.outputs import OWN
 from cloudtrain.transfer.clutter import is_clutter
 from cloudtrain.transfer.ignore import IGNORE_FILE, Upload
 from cloudtrain.transfer.walk import walk
@@ -44,7 +45,7 @@ class Places:
     @cached_property
     def _everything(self) -> Collection[str]:
         def skip(path: str) -> bool:
-            return path == f"{self._outputs}/_cloudtrain/" or is_clutter(self.root, path)
+            return path == f"{self._outputs}/{OWN}/" or is_clutter(self.root, path)
 
         return {*self.uploaded, *walk(self.root, skip=skip)}
 
@@ -128,6 +129,7 @@ class Places:
 
 
 def fold(name: str) -> str:
+    """A name as Windows and macOS compare it."""
     return unicodedata.normalize("NFC", name).casefold()
 
 

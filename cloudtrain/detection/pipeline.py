@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cloudtrain.detection import textformat
-from cloudtrain.detection.adopt import written_for_tf1
+from cloudtrain.detection.adopt import stack_for, written_for_tf1
 from cloudtrain.detection.command import Flag, find_flags, with_value
 from cloudtrain.detection.paths import PathError, Places, is_within
 from cloudtrain.detection.record_paths import plain_files
 from cloudtrain.detection.review import Review
 from cloudtrain.errors import UsageError, explained
+from cloudtrain.outputs import OWN
 
 
 @dataclass
 class Pipeline:
     source: str  # the user's file; all paths are relative to the project folder
-    is_tf1: bool | None  # None if the file does not tell
     files: dict[str, str]  # the text of each copy that the machine needs
     path: str  # the rewritten config, one of `files`
     command: str  # the run command, pointing at `path`
@@ -32,6 +32,7 @@ def prepare(
     *,
     outputs: str,
     provided: Collection[str] = (),
+    stack: str = "",
     for_export: bool = False,
 ) -> Pipeline | None:
     """None if `command` names no config. `provided` are places that only the machine has."""
@@ -42,7 +43,7 @@ def prepare(
         source = _source(Places(root, outputs, provided, ""), flags[-1])
         text = textformat.read(root / source, source)
         config = textformat.parse(text, source)
-        copies = f"{outputs}/_cloudtrain"
+        copies = f"{outputs}/{OWN}"
         places = Places(root, outputs, provided, posixpath.dirname(source))
         review = Review(config, source, places, copies)
         model_dir, mistakes = _model_dir(command, outputs)
@@ -51,13 +52,25 @@ def prepare(
         review.map_records(required=not for_export)
         review.map_checkpoint(model_dir, required=not for_export)
         review.map_results(outputs)
-    if mistakes := review.mistakes + ([] if for_export else mistakes):
+    wrong_stack = _wrong_stack(source, written_for_tf1(config), stack)
+    if mistakes := wrong_stack + review.mistakes + ([] if for_export else mistakes):
         raise UsageError("\n".join(mistakes))
     path = f"{copies}/pipeline.config"
     # A command may go on to evaluate or export with the same file.
     command = with_value(command, [flag for flag in flags if flag.value == flags[-1].value], path)
     files = {path: review.rewritten(text), **review.files}
-    return Pipeline(source, written_for_tf1(config), files, path, command, review.notes)
+    return Pipeline(source, files, path, command, review.notes)
+
+
+def _wrong_stack(source: str, tf1: bool | None, stack: str) -> list[str]:
+    # A stack with a source of its own is let through: that may hold models which we don't know.
+    if tf1 is None or "@" in stack or stack.partition("==")[0].strip() != stack_for(tf1=not tf1):
+        return []
+    own, other = (1, 2) if tf1 else (2, 1)
+    return [
+        f"{source} is written for TensorFlow {own}, but `stack: {stack}` runs TensorFlow {other}. "
+        f"Set `stack: {stack_for(tf1=tf1)}`, or start from a config for TensorFlow {other}."
+    ]
 
 
 def _source(places: Places, flag: Flag) -> str:
