@@ -53,6 +53,8 @@ def up(link: Link, config: Config, wishes: Wishes, *, yes: bool) -> Up:
     lead = "Ready" if changed or extended else "Already up; nothing changed"
     found = {node: Setup(node, config).software.gpus for node in (link, *link.others)}
     told = [f"{node.provider.label} trains on {gpus.words}" for node, gpus in found.items()]
+    if link.others and len(words := {gpus.words for gpus in found.values()}) == 1:
+        told = [f"each of the {len(found)} machines trains on {words.pop()}"]
     link.console.say(f"{lead}: {'; '.join(told)}.")
     names = [name for gpus in found.values() for name in gpus.names]
     return Up(provider.condition(), changed or extended, names, spend=spend)

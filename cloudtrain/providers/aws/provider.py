@@ -47,7 +47,7 @@ class AwsProvider(Provider):
         notes = self.machine.cloud
         kind = "spot " * self.spot + notes.get("type", "machine")
         if self.nodes > 1:
-            return f"node {self.machine.rank} of {self.summary}"
+            return f"{kind} #{self.machine.rank}"
         return f"the {kind} in {notes.get('region', 'AWS')}"
 
     @property
@@ -214,7 +214,9 @@ class AwsProvider(Provider):
 
     @aws_errors.explained()
     def release(self, host: Host | None) -> None:
-        with self.console.working(f"Removing {self.summary}, its disk and its bucket"):
+        with self.console.working(
+            f"Removing {self.summary}, its disk{'s' * (self.nodes > 1)} and its bucket"
+        ):
             self.deployment().destroy(spot=self.spot)
 
     def remove(self) -> None:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from cloudtrain.config import Config
+from cloudtrain.console import count_text
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra import access, boot, offers
 from cloudtrain.infra.cloud import Cloud
@@ -118,12 +119,14 @@ class Renting:
             "public_key": access.public_key(provider.key_file),
             "backstop": Account(terms).backstop(time.time()),
         }
-        with provider.console.working(f"Renting a machine in {offer.region}"):
+        with provider.console.working(
+            f"Renting {count_text(offer.nodes, 'machine')} in {offer.region}"
+        ):
             made = provider.deployment().create(
                 partial(program.machine, provider.cloud, offer, inputs)
             )
             if not offer.spot:
-                kind = made["type"]
+                kind = machine.cloud["type"] = made["type"]
                 price = _dearest([(offer, kind)])
                 if not price and (listed := provider.listed_price(kind)):
                     price = listed.times(offer.nodes)
