@@ -15,7 +15,7 @@ _BAD_CREDENTIALS = {
     "RequestExpired",
     "SignatureDoesNotMatch",
 }
-_DENIED = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation", "403"}
+DENIED = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation", "403")
 _SIGN_IN = (
     "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name a profile in AWS_PROFILE "
     "(`aws configure` or `aws sso login` makes one), then try again."
@@ -48,13 +48,14 @@ def explained() -> Iterator[None]:
         code, said = code_of(error), message_of(error)
         if code in _BAD_CREDENTIALS:
             text = f"AWS did not accept your credentials ({said}). {_SIGN_IN}"
-        elif code in _DENIED:
+        elif code in DENIED:
             text = (
                 f"Your AWS credentials may not call {error.operation_name} ({said}). "
                 "Attach the policy in docs/iam-policy.json to them, then try again."
             )
         else:
-            text = f"AWS refused {error.operation_name}: {said} ({code}). Mend that and try again."
+            refused = f"AWS refused {error.operation_name}: {said} ({code})"
+            text = f"{refused}. Correct that, then try again."
         raise CloudtrainError(text) from error
     except exceptions.NoCredentialsError as error:
         raise CloudtrainError(f"No AWS credentials were found. {_SIGN_IN}") from error

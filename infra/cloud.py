@@ -9,9 +9,13 @@ import botocore.session
 from botocore.config import Config
 from botocore.loaders import Loader
 
+from cloudtrain.infra import regions
+
 if TYPE_CHECKING:
     from mypy_boto3_autoscaling import AutoScalingClient
     from mypy_boto3_ec2 import EC2Client
+    from mypy_boto3_ec2.literals import LocationTypeType
+    from mypy_boto3_ec2.type_defs import InstanceTypeDef
     from mypy_boto3_iam import IAMClient
     from mypy_boto3_pricing import PricingClient
     from mypy_boto3_s3 import S3Client
@@ -26,7 +30,6 @@ _PATIENCE = Config(connect_timeout=10, retries={"mode": "standard", "max_attempt
 _BRIEFLY = Config(
     connect_timeout=4, read_timeout=8, retries={"mode": "standard", "max_attempts": 1}
 )
-_PRICING_REGIONS = {"cn": "cn-northwest-1", "eu": "eu-central-1", "ap": "ap-south-1"}
 
 
 @dataclass
@@ -37,11 +40,11 @@ class Cloud:
 
     @property
     def in_china(self) -> bool:
-        return self.region.startswith("cn-")
+        return regions.in_china(self.region)
 
     @property
     def currency(self) -> str:
-        return "CNY" if self.in_china else "USD"
+        return regions.currency_of(self.region)
 
     @property
     def partition(self) -> str:
@@ -58,6 +61,14 @@ class Cloud:
 
     def tagged(self, *kinds: str) -> list[Any]:
         return [{"ResourceType": kind, "Tags": self.tags} for kind in kinds]
+
+    def offerings(self, types: list[str], by: "LocationTypeType") -> list[tuple[str, str]]:
+        """Each type with each place that offers it. No `types` means all."""
+        pages = self.ec2.get_paginator("describe_instance_type_offerings").paginate(
+            LocationType=by, Filters=where({"instance-type": types} if types else {})
+        )
+        found = (each for page in pages for each in page["InstanceTypeOfferings"])
+        return [(each["InstanceType"], each["Location"]) for each in found]
 
     @cached_property
     def autoscaling(self) -> "AutoScalingClient":
@@ -82,7 +93,7 @@ class Cloud:
 
     @cached_property
     def pricing(self) -> "PricingClient":
-        region = _PRICING_REGIONS.get(self.region[:2], "us-east-1")
+        region = regions.pricing_region(self.region)
         return self._session.client("pricing", region, config=_BRIEFLY)
 
     @cached_property
@@ -127,6 +138,11 @@ def s3_client(session: boto3.Session, patience: Config = _PATIENCE) -> "S3Client
     custom = session.client("s3").meta.endpoint_url.split("/")[2].find(".amazonaws.com") < 0
     style: Any = {"addressing_style": "path" if custom else "virtual"}
     return session.client("s3", config=patience.merge(Config(signature_version="s3v4", s3=style)))
+
+
+def instances(ec2: "EC2Client", filters: list[Any]) -> "list[InstanceTypeDef]":
+    pages = ec2.get_paginator("describe_instances").paginate(Filters=filters)
+    return [each for page in pages for group in page["Reservations"] for each in group["Instances"]]
 
 
 def where(conditions: dict[str, str | list[str]]) -> list[Any]:

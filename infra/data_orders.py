@@ -2,6 +2,7 @@
 
 from http import HTTPStatus
 from http.client import HTTPException
+from pathlib import Path
 from urllib.parse import urldefrag
 from urllib.request import Request, urlopen
 
@@ -12,6 +13,11 @@ from cloudtrain.needs import Download, Order
 def orders(data: dict[str, str], region: str | None) -> list[Order]:
     """Needs no machine, so a bucket that can't be read is reported before renting."""
     return [_order(place, source, region) for place, source in data.items()]
+
+
+def is_own_copy(place: Path) -> bool:
+    """Whether the user has put the data there. A link is ours, and may lead to an old source."""
+    return place.exists() and not place.is_symlink()
 
 
 def download_size(wanted: list[Order]) -> int:

@@ -10,6 +10,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra.cloud import Cloud
+from cloudtrain.infra.regions import in_china
 
 if TYPE_CHECKING:
     from cloudtrain.infra.offers import Offer
@@ -53,10 +54,7 @@ class Failover:
     def leave_out_what_quotas_forbid(self) -> None:
         """Asking is quicker than making a bucket and a role for a launch that must fail."""
         for offer in self._offers.values():
-            cloud = Cloud(offer.region)
-            codes = {kind: quota_for(kind, offer.spot)[1] for kind in offer.types}
-            allowed = {code: allowed_vcpus(cloud, code) for code in set(codes.values())}
-            over = [kind for kind, code in codes.items() if offer.vcpus[kind] > allowed[code]]
+            over = [kind for kind, most in allowances(offer).items() if offer.vcpus[kind] > most]
             self.note(offer, [Attempt(kind, offer.region, QUOTA) for kind in over])
 
     @property
@@ -117,7 +115,15 @@ def quota_for(kind: str, spot: bool) -> tuple[str, str]:
     return f"Running On-Demand {family} instances", on_demand_code
 
 
-def allowed_vcpus(cloud: Cloud, code: str) -> float:
+def allowances(offer: "Offer") -> dict[str, float]:
+    """By type, the vCPUs that its quota allows; infinite if AWS won't tell."""
+    cloud = Cloud(offer.region)
+    codes = {kind: quota_for(kind, offer.spot)[1] for kind in offer.types}
+    allowed = {code: _allowed_vcpus(cloud, code) for code in set(codes.values())}
+    return {kind: allowed[code] for kind, code in codes.items()}
+
+
+def _allowed_vcpus(cloud: Cloud, code: str) -> float:
     try:
         return cloud.quotas.get_service_quota(ServiceCode="ec2", QuotaCode=code)["Quota"]["Value"]
     except (BotoCoreError, ClientError):
@@ -134,5 +140,5 @@ def _quota_advice(offer: "Offer", kind: str) -> str:
 
 
 def quota_page(region: str, code: str) -> str:
-    site = "amazonaws.cn" if Cloud(region).in_china else "aws.amazon.com"
+    site = "amazonaws.cn" if in_china(region) else "aws.amazon.com"
     return f"https://console.{site}/servicequotas/home/services/ec2/quotas/{code}?region={region}"

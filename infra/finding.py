@@ -9,7 +9,8 @@ import boto3
 
 from cloudtrain import aws_errors
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.infra.cloud import TAG, Cloud, where
+from cloudtrain.infra.cloud import TAG, Cloud, instances, where
+from cloudtrain.infra.regions import FALLBACK
 
 NAME = re.compile(r"cloudtrain-([a-z0-9-]+-([0-9a-f]{12}))-[0-9a-f]{4}")
 
@@ -24,7 +25,7 @@ class Found:
 @aws_errors.explained()
 def find_all(regions: list[str]) -> list[Found]:
     """`regions` says which partition to ask, if the AWS profile doesn't."""
-    home = Cloud(boto3.Session().region_name or next(iter(regions), "us-east-1"))
+    home = Cloud(boto3.Session().region_name or next(iter(regions), FALLBACK))
     account = home.sts.get_caller_identity()["Account"]
     # A bucket is made first and deleted last, so it stands for all the rest.
     pages = home.s3.get_paginator("list_buckets").paginate(Prefix="cloudtrain-")
@@ -40,11 +41,7 @@ def find_all(regions: list[str]) -> list[Found]:
         with contextlib.suppress(CloudtrainError), aws_errors.explained():
             return {
                 tag["Value"]: enabled[index]
-                for page in clients[index]
-                .get_paginator("describe_instances")
-                .paginate(Filters=ours)
-                for group in page["Reservations"]
-                for instance in group["Instances"]
+                for instance in instances(clients[index], ours)
                 for tag in instance["Tags"]
                 if tag["Key"] == TAG
             }

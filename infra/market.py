@@ -10,7 +10,8 @@ from botocore.config import Config
 from cloudtrain import aws_errors
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra import prices
-from cloudtrain.infra.cloud import Cloud, where
+from cloudtrain.infra.cloud import Cloud
+from cloudtrain.infra.regions import pricing_region
 
 _HASTE = Config(connect_timeout=2, read_timeout=5, retries={"total_max_attempts": 1})
 # The Pricing API throttles a burst of calls, which then succeed after a pause.
@@ -40,10 +41,12 @@ def survey(session: boto3.Session, regions: list[str], types: list[str], cache: 
 
     def look(cloud: Cloud) -> None:
         try:
-            market.offered[cloud.region] = offered = _offered(cloud, types)
+            with aws_errors.explained():
+                offered = [kind for kind, _ in cloud.offerings(types, "region")]
         except CloudtrainError as error:
             market.refusals[cloud.region] = error
             return
+        market.offered[cloud.region] = offered
         quotes = prices.spot(cloud, offered) if offered else {}
         for (kind, zone), price in sorted(quotes.items(), key=lambda quote: -quote[1].amount):
             if zone[:-1] == cloud.region:  # `up` uses no Local Zone
@@ -54,16 +57,7 @@ def survey(session: boto3.Session, regions: list[str], types: list[str], cache: 
     # Credentials work in one partition, so one Pricing API knows all that answered.
     if market.offered:
         home = Cloud(min(market.offered))
-        endpoint = "cn-northwest-1" if home.in_china else "us-east-1"
-        home.pricing = session.client("pricing", endpoint, config=_THROTTLED)
+        home.pricing = session.client("pricing", pricing_region(home.region), config=_THROTTLED)
         keys = [(kind, region) for region, kinds in market.offered.items() for kind in kinds]
         market.listed = prices.update(home, keys, cache)
     return market
-
-
-@aws_errors.explained()
-def _offered(cloud: Cloud, types: list[str]) -> list[str]:
-    pages = cloud.ec2.get_paginator("describe_instance_type_offerings").paginate(
-        LocationType="region", Filters=where({"instance-type": types})
-    )
-    return [each["InstanceType"] for page in pages for each in page["InstanceTypeOfferings"]]

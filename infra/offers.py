@@ -10,10 +10,11 @@ from cloudtrain import aws_errors, state
 from cloudtrain.config import Config
 from cloudtrain.errors import CloudtrainError, UsageError
 from cloudtrain.infra import catalog, prices
-from cloudtrain.infra.cloud import Cloud, where
+from cloudtrain.infra.cloud import Cloud
 from cloudtrain.infra.failover import Attempt
 from cloudtrain.infra.images import Image, find_image
 from cloudtrain.infra.prices import Price
+from cloudtrain.infra.regions import region_names
 from cloudtrain.recipes.compatibility import TABLE, is_model
 from cloudtrain.recipes.stacks import Target
 from cloudtrain.spelling import nearest
@@ -49,15 +50,10 @@ class Offer:
 
 
 def regions(config: Config) -> list[str]:
-    session = boto3.Session()
-    wanted = list(dict.fromkeys(config.machine.regions)) or [session.region_name]
+    wanted = list(dict.fromkeys(config.machine.regions)) or [boto3.Session().region_name]
     if not wanted[0]:
         raise config.error("machine.provider", "name a region, as in `regions: [us-east-1]`.")
-    known = [
-        region
-        for partition in session.get_available_partitions()
-        for region in session.get_available_regions("ec2", partition)
-    ]
+    known = region_names()
     for region in wanted:
         if region not in known:
             raise config.error(
@@ -72,11 +68,12 @@ def wanted_types(config: Config) -> list[str]:
     gpu, number = config.machine.wanted_gpu
     if config.machine.instance_type:
         return [config.machine.instance_type]
-    if gpu != "any" and gpu not in catalog.GPUS:
-        raise config.error("machine.gpu", f"AWS rents no {gpu}. {nearest(gpu, catalog.GPUS)}")
-    if not (types := catalog.types_for(gpu, number)):
+    if not (model := gpu if gpu == "any" else catalog.model(gpu)):
+        advice = nearest(gpu, catalog.models(catalog.rentable()))
+        raise config.error("machine.gpu", f"AWS rents no {gpu}. {advice}")
+    if not (types := catalog.types_for(model, number)):
         raise config.error("machine.gpu", f"no AWS machine has {number} GPUs. Ask for up to 8.")
-    return [kind.name for kind in types]
+    return types
 
 
 def find_offers(config: Config, data_size: int) -> tuple[list[Offer], list[Attempt]]:
@@ -99,9 +96,9 @@ def find_offers(config: Config, data_size: int) -> tuple[list[Offer], list[Attem
 
     missing = f"is not offered in {', '.join(cloud.region for cloud in clouds)}."
     if config.machine.instance_type:
-        advice = nearest(types[0], sorted({kind for kind, _ in _offerings(clouds[0], [])}))
+        advice = nearest(types[0], sorted({kind for kind, _ in clouds[0].offerings([], "region")}))
         raise config.error("machine.instance_type", f"`{types[0]}` {missing} {advice[:200]}")
-    gpu = config.machine.wanted_gpu.name
+    gpu = catalog.model(config.machine.wanted_gpu.name) or "any"
     if successor := catalog.SUCCESSORS.get(gpu):
         raise config.error("machine.gpu", f"the {gpu} {missing} The nearest is `gpu: {successor}`.")
     raise config.error("machine.gpu", f"`{gpu}` {missing} Add others to `regions`.")
@@ -148,19 +145,12 @@ def _suiting_the_stack(
 
 def _places(cloud: Cloud, types: list[str]) -> list[tuple[str, str]]:
     # Local Zones need subnets of their own, and have other prices.
-    usual = [place for place in _offerings(cloud, types) if place[1][:-1] == cloud.region]
-    return sorted(usual, key=lambda place: (types.index(place[0]), place[1]))
-
-
-def _offerings(cloud: Cloud, types: list[str]) -> list[tuple[str, str]]:
-    pages = cloud.ec2.get_paginator("describe_instance_type_offerings").paginate(
-        LocationType="availability-zone", Filters=where({"instance-type": types} if types else {})
-    )
-    return [
-        (offering["InstanceType"], offering["Location"])
-        for page in pages
-        for offering in page["InstanceTypeOfferings"]
+    usual = [
+        place
+        for place in cloud.offerings(types, "availability-zone")
+        if place[1][:-1] == cloud.region
     ]
+    return sorted(usual, key=lambda place: (types.index(place[0]), place[1]))
 
 
 def _inspect(config: Config, kind: "InstanceTypeInfoTypeDef") -> Target | None:

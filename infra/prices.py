@@ -69,7 +69,7 @@ def update(cloud: "Cloud", keys: list[tuple[str, str]], cache: Path) -> Table:
     with contextlib.suppress(BotoCoreError, ClientError):
         if stale:
             items = list(dict.fromkeys(item for item, _ in stale))
-            for answer in _answers(cloud, items, {region for _, region in stale}):
+            for answer in ask(cloud, items, {region for _, region in stale}):
                 asked |= answer
     if asked:
         with contextlib.suppress(OSError):
@@ -77,12 +77,8 @@ def update(cloud: "Cloud", keys: list[tuple[str, str]], cache: Path) -> Table:
     return asked
 
 
-def ask(cloud: "Cloud", items: list[str]) -> dict[str, Price]:
-    answers = _answers(cloud, items, {cloud.region})
-    return {item: price for answer in answers for (item, _), price in answer.items()}
-
-
-def _answers(cloud: "Cloud", items: list[str], regions: set[str]) -> Iterator[Table]:
+def ask(cloud: "Cloud", items: list[str], regions: set[str]) -> Iterator[Table]:
+    """Today's prices, a table for each item."""
     pages = cloud.pricing.get_paginator("get_products")
 
     def one(item: str) -> Table:

@@ -47,11 +47,3 @@ class Profile:
         """Raises CloudtrainError."""
         with aws_errors.explained():
             return self.exists and self.session.get_credentials() is not None
-
-
-def region_names() -> list[str]:
-    """All that boto3 has heard of."""
-    from botocore.loaders import Loader
-
-    partitions = Loader().load_data("endpoints")["partitions"]
-    return [region for partition in partitions for region in partition["regions"]]

@@ -16,28 +16,33 @@ from cloudtrain.console import Console
 from cloudtrain.errors import UnreachableError
 from cloudtrain.recipes import conda_forge
 
-_OLDEST = Version(3, 125, 0)
+OLDEST = Version(3, 125, 0)
+
+
+def download_folder() -> Path:
+    return platformdirs.user_cache_path("cloudtrain", appauthor=False) / "pulumi"
 
 
 def find_pulumi(console: Console, mirror: str | None) -> PulumiCommand:
     if shutil.which("pulumi"):
         with contextlib.suppress(InvalidVersionError):
-            return PulumiCommand(version=_OLDEST)
-    folder = platformdirs.user_cache_path("cloudtrain", appauthor=False, ensure_exists=True)
-    with filelock.FileLock(folder / "pulumi.lock", timeout=3600):
-        if not (folder / "pulumi").exists():
+            return PulumiCommand(version=OLDEST)
+    folder = download_folder()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder.with_suffix(".lock"), timeout=3600):
+        if not folder.exists():
             with (
                 console.working("Downloading Pulumi, once"),
-                tempfile.TemporaryDirectory(dir=folder) as draft,
+                tempfile.TemporaryDirectory(dir=folder.parent) as draft,
             ):
-                _fetch(Path(draft, "pulumi"), mirror).rename(folder / "pulumi")
-    return PulumiCommand(str(folder / "pulumi"), _OLDEST)
+                _fetch(Path(draft, "pulumi"), mirror).rename(folder)
+    return PulumiCommand(str(folder), OLDEST)
 
 
 def _fetch(folder: Path, mirror: str | None) -> Path:
     # conda-forge first: it has mirrors where Pulumi's own site is out of reach.
     try:
-        conda_forge.fetch([f"pulumi-core >={_OLDEST}", "pulumi-sdk-python"], folder, mirror)
+        conda_forge.fetch([f"pulumi-core >={OLDEST}", "pulumi-sdk-python"], folder, mirror)
         folder = folder / "Library" if (folder / "Library").exists() else folder
         for program in (folder / "bin").iterdir():
             program.chmod(program.stat().st_mode | stat.S_IXUSR)

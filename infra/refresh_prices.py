@@ -11,16 +11,18 @@ from cloudtrain import aws_errors
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra import catalog, prices
 from cloudtrain.infra.cloud import Cloud
+from cloudtrain.infra.regions import in_china
 
 
 def refresh(file: Path, regions: list[str]) -> None:
     table = prices.read_table(file)
     types = (kind.name for kind in catalog.rentable())
     items = sorted({prices.DATA_OUT, *types, *(item for item, _ in table)})
-    for region in regions or sorted({r for _, r in table if not Cloud(r).in_china}):
+    for region in regions or sorted({r for _, r in table if not in_china(r)}):
         with aws_errors.explained():
-            found = prices.ask(Cloud(region), items)
-        table |= {(item, region): price for item, price in found.items()}
+            answers = prices.ask(Cloud(region), items, {region})
+            found = {key: price for answer in answers for key, price in answer.items()}
+        table |= found
         prices.write_table(file, table)
         print(f"{region}: {len(found)} prices")
 

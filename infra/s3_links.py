@@ -22,16 +22,21 @@ class Link(NamedTuple):
     url: str
 
 
+def split(address: str) -> tuple[str, str, str]:
+    """The bucket, the key, and the prefix of what lies below the key."""
+    bucket, _, key = address.removeprefix("s3://").partition("/")
+    return bucket, key, key.rstrip("/") + "/" if key else ""
+
+
 @aws_errors.explained()
 def presign(address: str, near: str | None) -> list[Link]:
     """`near` is a region of the bucket's partition, if the AWS profile may name none."""
-    bucket, _, key = address.removeprefix("s3://").partition("/")
+    bucket, key, folder = split(address)
     # A link is signed for the bucket's own region.
     region = (
         s3_client(boto3.Session(region_name=near)).head_bucket(Bucket=bucket).get("BucketRegion")
     )
     s3 = s3_client(boto3.Session(region_name=region))
-    folder = key.rstrip("/") + "/" if key else ""
     found: dict[str, ObjectTypeDef] = {}
     for page in s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key):
         for item in page.get("Contents", []):

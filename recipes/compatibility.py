@@ -71,6 +71,8 @@ class Framework:
     companions: dict[str, dict[str, str]] = field(default_factory=dict)
     own_extra: str | None = None
     own_index: bool = False
+    says_why: str = ""
+    cuda_build: str = ""
 
     def release(self, version: str) -> Release | None:
         """Of a version, or of a series."""
@@ -115,9 +117,10 @@ def is_model(model: str, full_name: str) -> bool:
     """Whether `A100` or `rtx4090` means the card that the driver calls `full_name`."""
 
     def words(name: str) -> set[str]:
-        return set(re.findall(r"[A-Z0-9]+", re.sub(r"(RTX|GTX)(?=\d)", r"\1 ", name.upper())))
+        spaced = re.sub(r"(RTX|GTX|PRO)(?=\d|PRO)", r"\1 ", name.upper())
+        return set(re.findall(r"[A-Z0-9]+", spaced))
 
-    return words(model) <= words(full_name)
+    return words(model) - {"NVIDIA", "TESLA"} <= words(full_name)
 
 
 _TEXT = (files("cloudtrain.recipes") / "compatibility.toml").read_text("utf-8")

@@ -25,7 +25,7 @@ def plan(site: Site, command: list[str], work: str, wanted: list[Order]) -> Iter
         )
         if result.exit_code:
             raise CloudtrainError(
-                f"Can't get `data: {order.place}`. Mend what is named above, then run "
+                f"Can't get `data: {order.place}`. Correct what is named above, then run "
                 "`cloudtrain up` again; a download carries on where it stopped."
             )
 

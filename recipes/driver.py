@@ -23,8 +23,7 @@ def plan(site: Site, architecture: Architecture, *, may_install: bool) -> Iterat
             f"{facts.host} has an NVIDIA GPU, but no working driver{said}. {obstacle} "
             f"driver {architecture.driver}, {OR_CPU}"
         )
-    # An upgrade has put a new driver on the disk while the old one is still loaded.
-    if "mismatch" not in (facts.driver_error or ""):
+    if not facts.driver_awaits_restart:
         what = f"Installing NVIDIA driver {architecture.driver}"
         yield Step(what, lambda: _install(site, architecture), shows_output=True)
     yield Step("Loading the driver, with a reboot if need be", lambda: _load(site))

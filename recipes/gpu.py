@@ -6,12 +6,11 @@ from cloudtrain.errors import CloudtrainError
 from cloudtrain.hosts.base import Host
 from cloudtrain.recipes.compatibility import TABLE, is_model
 from cloudtrain.recipes.detection import LAUNCHER
-from cloudtrain.recipes.probe import Facts, script_text
+from cloudtrain.recipes.probe import Facts, counted, script_text
 from cloudtrain.recipes.site import Site
 from cloudtrain.recipes.stacks import Stack, Target
 
 OR_CPU = "or set `machine.gpu: none` to train on the CPU."
-VENDORS = {0x1002: "AMD", 0x8086: "Intel"}
 
 
 @dataclass
@@ -26,24 +25,14 @@ def choose(facts: Facts, model: str, number: int) -> Choice:
     if model == "none":
         return Choice("the CPU")
     names = [card.name for card in facts.cards]
-    if facts.cards:
-        architectures = [
-            TABLE.by_capability(card.capability)
-            if card.capability
-            else TABLE.by_pci_id(card.pci_id)
-            for card in facts.cards
-        ]
-    else:
-        architectures = [TABLE.by_pci_id(device) for device in facts.nvidia_devices]
-
     fitting = [name for name in names if model in ("auto", "any") or is_model(model, name)]
-    if (len(fitting) if names else len(architectures)) < number:
+    if len(fitting if names else facts.nvidia_devices) < number:
         if facts.driver_error and facts.nvidia_device_files:
             raise CloudtrainError(
                 f"The NVIDIA driver of {facts.host} is broken ({facts.driver_error}). "
                 f"Restart the machine, {OR_CPU}"
             )
-        other = " and ".join(dict.fromkeys(VENDORS[v] for v in facts.gpu_vendors if v in VENDORS))
+        other = facts.other_vendors
         has = ", ".join(names) or (
             f"only an {other} GPU, which CUDA and our stacks can't use"
             if other
@@ -57,7 +46,7 @@ def choose(facts: Facts, model: str, number: int) -> Choice:
         )
 
     # The software must suit the oldest card, but a display card too old for any is passed over.
-    known = sorted(filter(None, architectures), key=lambda each: each.capability)
+    known = sorted(facts.architectures, key=lambda each: each.capability)
     releases = [each for framework in TABLE.frameworks.values() for each in framework.releases]
     usable = [each for each in known if any(release.runs_on(each) for release in releases)]
     if not known or not known[-1].driver:
@@ -67,8 +56,7 @@ def choose(facts: Facts, model: str, number: int) -> Choice:
         )
     architecture = (usable or known[-1:])[0]
     if names:
-        counted = (f"{names.count(n)} x {n}".removeprefix("1 x ") for n in dict.fromkeys(names))
-        return Choice(", ".join(counted), names, Target(architecture, facts.cards[0].driver))
+        return Choice(counted(names), names, Target(architecture, facts.cards[0].driver))
     target = Target(architecture, architecture.driver)
     return Choice(f"its {architecture.name} GPU", [], target, needs_driver=True)
 
@@ -86,11 +74,11 @@ def check(site: Site, execute: list[str], stack: Stack, *, gpu: bool) -> None:
     with site.console.working(f"Checking {what} on the {processor.upper()}"):
         site.must(
             [*execute, "python", "-I", "-c", script_text(script), *arguments],
-            f"The check of {what} on {site.host.name} failed. Mend what it names below"
+            f"The check of {what} on {site.host.name} failed. Correct what it names below"
             + (f", {OR_CPU}" if gpu else "."),
         )
         if stack.spec.row.detection:
-            problem = "The Object Detection API does not work. Mend what it names below."
+            problem = "The Object Detection API does not work. Correct what it names below."
             site.must([*execute, "python", "-m", LAUNCHER, "check"], problem)
 
 

@@ -8,14 +8,20 @@ from typing import NamedTuple
 
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.hosts.base import Host
-from cloudtrain.recipes.compatibility import Version, parse_version
+from cloudtrain.recipes.compatibility import TABLE, Architecture, Version, parse_version
 
 NVIDIA = 0x10DE
+_OTHER_VENDORS = {0x1002: "AMD", 0x8086: "Intel", 0x106B: "Apple"}
+HANGS = "nvidia-smi hangs"
 # What belongs to one login session, or to a Python environment that the job does not use.
 _OF_THE_SESSION = re.compile(
     r"_|PWD|OLDPWD|SHLVL|PS\d|PROMPT_COMMAND|TERM|LS_COLORS|HIST\w*|SSH_\w+|TMUX\w*|XDG_SESSION\w+"
     r"|VIRTUAL_ENV\w*|MOTD_SHOWN|CLOUDTRAIN_DUMP"
 )
+
+
+class UnwritableError(CloudtrainError):
+    """The folder that was to hold our files."""
 
 
 class Program(NamedTuple):
@@ -30,6 +36,12 @@ class Card(NamedTuple):
     driver: int
     pci_id: int
     capability: Version
+
+    @property
+    def architecture(self) -> Architecture | None:
+        if self.capability:
+            return TABLE.by_capability(self.capability)
+        return TABLE.by_pci_id(self.pci_id)
 
 
 @dataclass
@@ -57,6 +69,30 @@ class Facts:
     in_container: bool = False
     privilege: str = "none"  # root, sudo, password (sudo with one) or none
 
+    @property
+    def architectures(self) -> list[Architecture]:
+        """Of the NVIDIA GPUs that the table knows, with or without a driver."""
+        by_cards = [card.architecture for card in self.cards]
+        return [*filter(None, by_cards or map(TABLE.by_pci_id, self.nvidia_devices))]
+
+    @property
+    def other_vendors(self) -> str:
+        return " and ".join(name for v, name in _OTHER_VENDORS.items() if v in self.gpu_vendors)
+
+    @property
+    def driver_hangs(self) -> bool:
+        return self.driver_error == HANGS
+
+    @property
+    def driver_awaits_restart(self) -> bool:
+        """An upgrade has put a new driver on the disk while the old one is still loaded."""
+        return "mismatch" in (self.driver_error or "")
+
+
+def counted(names: list[str]) -> str:
+    """As in `2 x T4, L4`."""
+    return ", ".join(f"{names.count(n)} x {n}".removeprefix("1 x ") for n in dict.fromkeys(names))
+
 
 def script_text(name: str) -> str:
     return files("cloudtrain.recipes").joinpath("scripts", name).read_text("utf-8")
@@ -79,7 +115,7 @@ def probe(host: Host, folder: str, driver_seconds: int = 60) -> Facts:
     if system != "Linux":
         raise CloudtrainError(f"{host.name} does not run Linux. Choose a machine that does.")
     if not found["writable"]:
-        raise CloudtrainError(
+        raise UnwritableError(
             f"Can't write to {found['root'][0]} on {host.name}. "
             "Set `machine.dir` to a folder that you may write to."
         )
@@ -103,7 +139,9 @@ def probe(host: Host, folder: str, driver_seconds: int = 60) -> Facts:
         gpu_vendors=[vendor for vendor, _ in displays],
         has_nvswitch=bool(found["nvswitch"]),
         nvidia_device_files=bool(found["nvidia-device-files"]),
-        driver_error=next((text.splitlines()[0] for text in found["driver-error"]), None),
+        driver_error=next(
+            ((text or HANGS).splitlines()[0] for text in found["driver-error"]), None
+        ),
         distribution="".join(found["distribution"]),
         in_container=bool(found["container"]),
         privilege="".join(found["privilege"]) or "none",

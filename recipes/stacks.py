@@ -16,15 +16,10 @@ from cloudtrain.recipes.compatibility import (
     parse_version,
     span,
 )
+from cloudtrain.recipes.stack_refusal import StackError, alternatives, obstacle, quoted, refusal
 from cloudtrain.spelling import nearest
 
 _ANY_PYTHON: tuple[Version, Version] = ((3, 7), (3, 14))
-
-
-class StackError(ValueError):
-    def __init__(self, key: str, message: str) -> None:
-        super().__init__(message)
-        self.key = key  # the config's, where the cause lies
 
 
 class Target(NamedTuple):
@@ -96,7 +91,7 @@ def parse_stack(text: str) -> Spec:
     well_formed = re.fullmatch(r"\d+\.\d+(\.\d+)?", version)
     if spec.row.any_version and well_formed and framework.release(version):
         return spec
-    raise ValueError(f"there is no such version. {_choices(spec, framework, None)}")
+    raise ValueError(f"there is no such version. {alternatives(spec, framework, None)}")
 
 
 def is_within(version: str, series: str) -> bool:
@@ -115,9 +110,9 @@ def choose_stack(
 
     versions = demand.versions if demand else [spec.version] if spec.version else spec.row.versions
     releases = {version: release for version in versions if (release := framework.release(version))}
-    usable = {v: r for v, r in releases.items() if not _obstacle(r, target)}
+    usable = {v: r for v, r in releases.items() if not obstacle(r, target)}
     if not usable:
-        raise _refusal(spec, framework, releases, target, demand)
+        raise refusal(spec, framework, releases, target, demand)
     for version, release in usable.items():
         if not asked or release.pythons[0] <= asked <= release.pythons[1]:
             stack = Stack(spec, (asked, asked) if asked else release.pythons, version)
@@ -141,7 +136,7 @@ def _without_a_framework(
         if target and demand.cpu_only:
             raise StackError(
                 "requirements",
-                f"{_quoted(demand)} is a build for the CPU alone, and the machine has a GPU. "
+                f"{quoted(demand)} is a build for the CPU alone, and the machine has a GPU. "
                 "Ask for the plain package, or set `machine.gpu: none`.",
             )
         known = filter(None, map(spec.framework.release, demand.versions))
@@ -177,87 +172,3 @@ def _with_packages(
 
 def _lines(name: str) -> list[str]:
     return [line for line in lock_text(name).splitlines() if line and line[0] != "#"]
-
-
-def _obstacle(release: Release, target: Target | None) -> str | None:
-    if target and not release.architectures:
-        return "has no build for a GPU on PyPI"
-    if target and not release.runs_on(target.architecture):
-        return f"can't use this GPU ({target.architecture.name})"
-    if target and target.driver < release.oldest_driver:
-        return f"needs driver {release.oldest_driver} or newer, and this is {target.driver}"
-    return None
-
-
-def _refusal(
-    spec: Spec,
-    framework: Framework,
-    releases: dict[str, Release],
-    target: Target | None,
-    demand: Demand | None,
-) -> StackError:
-    choices = _choices(spec, framework, target, demand)
-    if demand and not releases:
-        if spec.version:
-            clash = f"{_quoted(demand)} does not go with `stack: {spec}`."
-            return StackError("requirements", f"{clash} Keep the version in only one of the two.")
-        return StackError(
-            "requirements",
-            f"we know no {framework.title} for this stack that goes with {_quoted(demand)}. "
-            f"{choices} With `stack: none`, the requirements are installed as they stand.",
-        )
-    version, release = [*releases.items()][0 if demand else -1]
-    why = f"{framework.title} {version} {_obstacle(release, target)}. {choices}"
-    if demand:
-        return StackError("requirements", f"they ask for {_quoted(demand)}, but {why}")
-    return StackError("stack", why)
-
-
-def _quoted(demand: Demand) -> str:
-    return " and ".join(f"`{line}`" for line in demand.lines)
-
-
-def _choices(
-    spec: Spec, framework: Framework, target: Target | None, demand: Demand | None = None
-) -> str:
-    """What does run on the target, in the words of the file that is to be changed."""
-    releases = [each for each in framework.releases if not _obstacle(each, target)]
-    names = [
-        f"`{framework.packages[0] if demand and name == spec.name else name}=={version}`"
-        for name, row in TABLE.stacks.items()
-        for version in row.versions
-        if row.lock == spec.row.lock and framework.release(version) in releases
-    ]
-    spans = ", ".join(map(span, _joined([each.series for each in reversed(releases)])))
-    others = f"{framework.title} {spans} can be pinned." if spans and spec.row.any_version else ""
-    if names or others:
-        return f"{f'Use {_either(names)}. ' if names else ''}{others}".strip()
-    return f"No version can. {_elsewhere(framework, target)}"
-
-
-def _elsewhere(framework: Framework, target: Target | None) -> str:
-    kinds = [a.name for a in TABLE.architectures if any(r.runs_on(a) for r in framework.releases)]
-    driver = min(each.oldest_driver for each in framework.releases if each.architectures)
-    fitting = [
-        f"`{name}`"
-        for name, other in TABLE.frameworks.items()
-        if any(not _obstacle(each, target) for each in other.releases)
-    ]
-    return (
-        f"PyPI's {framework.title} runs on {kinds[0]} to {kinds[-1]}, from driver {driver}. "
-        "Choose such a machine, put another index's build in `requirements`, or set "
-        "`machine.gpu: none`." + (f" This GPU can run {_either(fitting)}." if fitting else "")
-    )
-
-
-def _either(names: list[str]) -> str:
-    return " or ".join(names)
-
-
-def _joined(runs: list[tuple[Version, Version]]) -> list[tuple[Version, Version]]:
-    """Those that follow each other, as one."""
-    joined: list[tuple[Version, Version]] = []
-    for first, last in runs:
-        follows = joined and joined[-1][1] == (first[0], first[1] - 1)
-        joined.append((joined.pop()[0] if follows else first, last))
-    return joined

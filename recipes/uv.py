@@ -14,6 +14,7 @@ from cloudtrain.recipes.site import Site, Step
 
 _REQUIREMENT = "uv==0.14.0"
 _OLDEST = (0, 9)
+DOWNLOAD_SECONDS = 1800
 
 
 def path(site: Site) -> str:
@@ -54,18 +55,24 @@ def client_variables(mirrors: dict[str, str]) -> dict[str, str]:
 def _download(site: Site) -> bytes:
     from uv import find_uv_bin
 
+    install = [find_uv_bin(), "pip", "install", "--python", sys.executable]
     with tempfile.TemporaryDirectory() as folder:
         target = ["--target", folder, "--python-platform", f"{site.facts.arch}-unknown-linux-gnu"]
-        done = subprocess.run(
-            [find_uv_bin(), "pip", "install", "--python", sys.executable, *target, _REQUIREMENT],
-            env=os.environ | client_variables(site.mirrors),
-            cwd=folder,
-            capture_output=True,
-            timeout=1800,
-        )
-        if done.returncode:
+        try:
+            subprocess.run(
+                [*install, *target, _REQUIREMENT],
+                env=os.environ | client_variables(site.mirrors),
+                cwd=folder,
+                capture_output=True,
+                timeout=DOWNLOAD_SECONDS,
+                check=True,
+                errors="replace",
+            )
+        except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+            failed = isinstance(error, subprocess.CalledProcessError)
+            said = str(error.stderr).strip() if failed else "The download did not end."
             raise UnreachableError(
                 "Neither the machine nor this computer could download uv. Check their access to "
-                f"a package index.\n{done.stderr.decode(errors='replace').strip()}"
-            )
+                f"a package index.\n{said}"
+            ) from None
         return next(file for file in Path(folder).glob("*/uv") if file.is_file()).read_bytes()

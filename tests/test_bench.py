@@ -8,6 +8,7 @@ import pytest
 
 from cloudtrain import Project
 from cloudtrain.errors import CloudtrainError
+from cloudtrain.results import MachineStatus
 from cloudtrain.verbs import bench
 from tests import real_detection
 from tests.real_frameworks import tensorflow_python
@@ -28,12 +29,14 @@ def add_module(client, name, text):
     Path(folder, name).write_text(text)
 
 
-def test_it_times_the_cpu_and_says_that_there_is_no_gpu(on_ssh, host):
-    on_ssh.configure(python=str(tensorflow_python())).use(host, price="$3.60")("up")
+def test_it_times_the_cpu_and_says_that_there_is_no_gpu(on_ssh, host, new_host):
+    on_ssh.configure(python=str(tensorflow_python()))
+    on_ssh.use_all([host, new_host()], price="$3.60")("up")
     result = on_ssh.json("bench")
+    assert result["machine"]["provider"] == "ssh" and result["price_per_hour"] == 3.6
     (cpu,) = result["devices"]
     assert (cpu["device"], cpu["ratio_to_cpu"]) == ("CPU", 1)
-    # At that price a thousand seconds cost a dollar.
+    # At that price a thousand seconds of the one node that is timed cost a dollar.
     assert cpu["cost_per_1000_steps"] == pytest.approx(1 / cpu["steps_per_second"])
     assert "no NVIDIA GPU" in result["no_gpu"] and result["framework"].startswith("TensorFlow 2")
 
@@ -63,7 +66,8 @@ def test_a_fraction_of_a_cent_is_shown_within_80_columns():
         bench.Timing("CPU", "4 vCPUs", 5, 1, 0.029),
         bench.Timing("GPU 10", name, 1500, 300, 0.0000974),
     ]
-    text = bench.words(bench.Bench("a host", "TensorFlow 2.22.1", 0.526, "USD", devices, None))
+    machine = MachineStatus("ready", "ssh", "a host")
+    text = bench.words(bench.Bench(machine, "TensorFlow 2.22.1", 0.526, "USD", devices, None))
     assert re.search(r"1,500.0 +300.0x +\$0.000097\n", text)
     assert max(map(len, text.splitlines())) <= 80
 

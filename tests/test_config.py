@@ -2,6 +2,7 @@
 
 import pytest
 
+from cloudtrain.checkpoints.pattern import Pattern
 from cloudtrain.config import load_config
 from cloudtrain.errors import UsageError
 from cloudtrain.hosts.address import parse_address
@@ -142,3 +143,14 @@ def test_a_mistake_exits_2_before_aws_is_asked_anything(on_aws, rig):
     for command in ("up", "run", "train"):
         assert "Did you mean `stack`?" in on_aws(command, code=2).err
     assert rig.calls == []
+
+
+def test_a_slash_after_checkpoints_means_folders_only(tmp_path):
+    pattern = Pattern(load(tmp_path, "run: x\ncheckpoints: ./step_*/\n").checkpoints)
+    assert pattern.matches("step_100", is_folder=True) and not pattern.matches("step_100.log")
+
+
+def test_quantities_are_spelt_as_after_a_flag(tmp_path):
+    limits = "limits: {time: 2w, idle: 30 min}\n"
+    config = load(tmp_path, f"run: x\n{limits}machine: {{provider: aws, disk: 240GiB}}\n")
+    assert (config.limits.time, config.limits.idle, config.machine.disk) == (14 * 86400, 1800, 240)

@@ -326,6 +326,21 @@ def test_users_text_stays_text(client):
     assert "1 check failed (data)" in text.splitlines()[-1]
 
 
+def test_a_link_to_data_does_not_stand_for_its_source(client, tmp_path):
+    client.with_trainer(data={"photos": str(tmp_path / "moved")})
+    (client.folder / "photos").symlink_to(tmp_path)
+    assert "there is no" in Report(client, 1)("data", "failed")
+
+
+def test_each_node_must_let_us_in(client, new_host):
+    hosts = [new_host(), new_host()]
+    client.with_trainer().use_all(hosts)
+    report = Report(client, 0)
+    assert report("node 1", "ok") and "first node alone" in report("nodes", "skipped")
+    hosts[1].stop()
+    assert "machine is on" in Report(client, 1)("node 1", "failed")
+
+
 def test_a_host_before_up_gets_nothing(client, new_host):
     host = new_host(lambda sandbox: sandbox.add_driver(["Tesla T4,7.5,16384\n"]))
     client.with_trainer(stack="tensorflow").use(host)
@@ -382,16 +397,21 @@ def test_a_missing_permission_and_a_quota_of_zero(on_aws, rig):
     policy = POLICY.read_text().replace(', "ec2:RunInstances"]', "]")
     on_aws.env.update(rig.enforce_policy(policy))
     rig.set_quota("L-DB2E81BA", 0)
-    report = Report(on(on_aws, gpu="T4"), 1)
+    report = Report(on(on_aws, gpu="Tesla T4", nodes=2), 1)
+    assert "2 x g4dn.xlarge in" in report("GPU offered", "ok")
     assert report("permissions", "failed").startswith("denied: ec2:RunInstances Attach")
-    assert "needs 4" in report("quota", "failed") and "L-DB2E81BA" in report("quota", "failed")
+    assert "need 8" in report("quota", "failed") and "L-DB2E81BA" in report("quota", "failed")
 
 
-def test_no_credentials(client):
+def test_no_credentials_and_a_pulumi_that_up_would_pass_over(client, tmp_path):
+    (tmp_path / "pulumi").write_text("#!/bin/sh\necho v3.99.0\n")
+    (tmp_path / "pulumi").chmod(0o755)
+    client.env["PATH"] = f"{tmp_path}:{client.env['PATH']}"
     client.with_trainer(machine={"provider": "aws", "regions": ["us-east-1"]})
     report = Report(client, 1)
     assert "AWS_PROFILE" in report("credentials", "failed") and report("quota", "skipped")
     assert "ssh_cidr" in report("address", "failed") and report("upload", "ok")
+    assert "3.99.0 on PATH is too old" in report("Pulumi", "ok")
 
 
 @pytest.mark.slow

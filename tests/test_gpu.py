@@ -1,5 +1,6 @@
 """From the hardware to driver, CUDA and framework. No GPU is involved: see the stand-ins."""
 
+import socket
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,9 +9,10 @@ import pytest
 from uv import find_uv_bin
 
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.recipes import driver, gpu
+from cloudtrain.recipes import driver, gpu, uv
 from cloudtrain.recipes.compatibility import TABLE, dotted, span
 from cloudtrain.recipes.probe import Card, Facts
+from cloudtrain.recipes.site import Site
 from cloudtrain.recipes.stacks import Target, choose_stack, parse_stack
 from tests.rig.sandbox import STANDINS
 
@@ -225,3 +227,18 @@ def test_the_docs_show_the_table():
             gpus = " to ".join(each.architectures or ["none"])
             cells = [f"{framework.title} {span(each.series)}", *cuda, gpus, span(each.pythons)]
             assert " | ".join(cells) in page
+
+
+def test_the_makers_name_in_the_config_need_not_be_the_drivers():
+    facts = Facts("box", cards=[Card("Tesla T4", 580, 0x1EB8, (7, 5))])
+    assert gpu.choose(facts, "NVIDIA T4", 1).names == ["Tesla T4"]
+
+
+def test_a_download_of_uv_that_never_ends_is_explained(monkeypatch):
+    monkeypatch.setattr(uv, "DOWNLOAD_SECONDS", 0.2)
+    monkeypatch.setenv("UV_NO_CACHE", "1")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        mirrors = {"pypi": f"http://127.0.0.1:{silent.getsockname()[1]}/simple"}
+        (step,) = uv.plan(Site(SimpleNamespace(name="box"), Facts("box"), None, mirrors))
+        with pytest.raises(CloudtrainError, match="did not end"):
+            step.apply()

@@ -9,8 +9,10 @@ import pytest
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
 from cloudtrain import Project
+from cloudtrain.config import load_config
 from cloudtrain.errors import UsageError
 from cloudtrain.infra import catalog, prices
+from cloudtrain.infra.offers import wanted_types
 from cloudtrain.verbs.offers import words
 from tests.on_aws import calls
 
@@ -63,6 +65,22 @@ def test_with_no_credentials_it_opens_no_connection(client):
     (folder := Path(env["HOME"], ".aws")).mkdir()
     (folder / "config").write_text("[default]\nregion = eu-west-2\n")
     assert run() == b"eu-west-2 True\n"
+
+
+def test_up_takes_each_gpu_that_is_listed(tmp_path):
+    def types(gpu):
+        (file := tmp_path / "cloudtrain.yaml").write_text(
+            f"run: x\nmachine:\n  provider: aws\n  gpu: {gpu}\n"
+        )
+        return wanted_types(load_config(file))
+
+    kinds = {kind.name: kind for kind in catalog.rentable()}
+    for kind in kinds.values():
+        taken = kinds[types(f"NVIDIA {kind.gpu}:{kind.number}")[-1]]
+        assert (taken.gpu, taken.number) == (kind.gpu, kind.number)
+    assert types("Rubin") == ["p7-rubin.48xlarge"]
+    assert types("tesla v100") == ["p3.2xlarge", "p3dn.24xlarge"]
+    assert types("any") == [f"{g}.{n}xlarge" for g in ("g4dn", "g6", "g5") for n in ("", 2)]
 
 
 def test_the_catalog_is_what_ec2_describes():

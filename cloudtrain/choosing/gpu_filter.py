@@ -1,13 +1,12 @@
 """Which of AWS's GPU machines the user asks about."""
 
-import re
 from collections.abc import Callable
 
-from cloudtrain.choosing.quantities import parse_gigabytes, parse_number
 from cloudtrain.errors import UsageError
 from cloudtrain.infra import catalog
 from cloudtrain.infra.catalog import Specification
 from cloudtrain.spelling import nearest
+from cloudtrain.spending.quantities import from_flag, parse_gigabytes, parse_number
 
 
 class GpuFilter:
@@ -17,15 +16,15 @@ class GpuFilter:
         self._tests: dict[str, Callable[[Specification], bool]] = {}  # by flag
         # The config's way to say it, `L4:4`, works too.
         name, counted, number = ("any" if gpu is None else gpu).partition(":")
-        if _plain(name) not in ("ANY", "AUTO"):
+        if name.strip().lower() not in ("any", "auto"):
             model = _model(name)
             self._tests["--gpu"] = lambda kind: kind.gpu == model
         if gpu_memory is not None:
-            gigabytes = parse_gigabytes("--gpu-memory", gpu_memory)
+            gigabytes = from_flag("--gpu-memory", parse_gigabytes, gpu_memory)
             self._tests["--gpu-memory"] = lambda kind: kind.gpu_memory >= gigabytes
         if counted or count is not None:
             flag, value = ("--gpu", number) if count is None else ("--count", count)
-            least = parse_number(flag, value)
+            least = from_flag(flag, parse_number, value)
             self._tests["--count"] = lambda kind: kind.number >= least
 
     def select(self, kinds: list[Specification], without: str = "") -> list[Specification]:
@@ -39,7 +38,7 @@ class GpuFilter:
             if not (others := self.select(kinds, without=flag)):
                 continue
             if flag == "--gpu":
-                ways.append(f"change --gpu to one of {', '.join(_models(others))}")
+                ways.append(f"change --gpu to one of {', '.join(catalog.models(others))}")
             else:
                 most = max(k.number if flag == "--count" else k.gpu_memory for k in others)
                 ways.append(f"lower {flag} to {most}")
@@ -49,17 +48,10 @@ class GpuFilter:
 
 
 def _model(name: str) -> str:
-    models = {_plain(model): model for model in _models(catalog.rentable())}
-    if model := models.get(_plain(name)):
-        return model
-    if successor := catalog.SUCCESSORS.get(_plain(name)):
-        raise UsageError(f"--gpu: AWS has retired the {_plain(name)}. Try `--gpu {successor}`.")
-    raise UsageError(f"--gpu: AWS rents no `{name}`. {nearest(name, models.values())}")
-
-
-def _models(kinds: list[Specification]) -> list[str]:
-    return list(dict.fromkeys(kind.gpu for kind in kinds))
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"NVIDIA|TESLA|[\W_]", "", name.upper())
+    model, rented = catalog.model(name), catalog.models(catalog.rentable())
+    if model is None:
+        raise UsageError(f"--gpu: AWS rents no `{name}`. {nearest(name, rented)}")
+    if model not in rented:
+        successor = catalog.SUCCESSORS[model]
+        raise UsageError(f"--gpu: AWS has retired the {model}. Try `--gpu {successor}`.")
+    return model

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, replace
 
-from cloudtrain.choosing.quantities import parse_number
 from cloudtrain.errors import UsageError
 from cloudtrain.spending.money import money_text, parse_money
+from cloudtrain.spending.quantities import from_flag, parse_number
 
 AROUND_THE_CLOCK = 365 * 24 / 12
 # Assumptions, which are shown with every result: a desktop with one large GPU, at home.
@@ -59,25 +59,18 @@ def parse_owning(
     currencies: list[str],
 ) -> Owning:
     """An amount with no sign is in the first of `currencies`, those that the rents are in."""
-    price, named = _amount("--buy", re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", str(buy)))
+    price, named = from_flag("--buy", parse_money, re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", str(buy)))
     if (currency := named or currencies[0]) not in currencies:
         raise _other_currency("--buy", currency, currencies[0])
     per_kwh = _PER_KWH[currency]
     if electricity is not None:
         text = re.sub(r"(?i) */ *kwh *$", "", str(electricity))
         free = re.fullmatch(r"[$¥]?0(\.0*)?", text)
-        per_kwh, named = (0.0, None) if free else _amount("--electricity", text)
+        per_kwh, named = (0.0, None) if free else from_flag("--electricity", parse_money, text)
         if named and named != currency:
             raise _other_currency("--electricity", named, currency)
-    draw = _WATTS if watts is None else parse_number("--watts", watts)
+    draw = _WATTS if watts is None else from_flag("--watts", parse_number, watts)
     return Owning(price, currency, draw, per_kwh, min(hours or AROUND_THE_CLOCK, AROUND_THE_CLOCK))
-
-
-def _amount(flag: str, text: str) -> tuple[float, str | None]:
-    try:
-        return parse_money(text)
-    except ValueError as error:
-        raise UsageError(f"{flag}: {error}") from None
 
 
 def _other_currency(flag: str, given: str, needed: str) -> UsageError:

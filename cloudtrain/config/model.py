@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import string
-from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Annotated, NamedTuple
 from urllib.parse import quote
@@ -24,9 +23,11 @@ from cloudtrain.config.document import Document
 from cloudtrain.errors import UsageError
 from cloudtrain.hosts.address import parse_address
 from cloudtrain.needs import Demand
-from cloudtrain.recipes.stacks import Spec, Stack, StackError, Target, choose_stack, parse_stack
+from cloudtrain.recipes.stack_refusal import StackError
+from cloudtrain.recipes.stacks import Spec, Stack, Target, choose_stack, parse_stack
 from cloudtrain.spelling import nearest
 from cloudtrain.spending.money import parse_money
+from cloudtrain.spending.quantities import parse_duration, parse_gigabytes
 
 PROVIDER_KEYS = {
     "local": (),
@@ -35,7 +36,6 @@ PROVIDER_KEYS = {
 }
 MOST_NODES = 64
 _GPU_WORDS = ("auto", "none", "any")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Gpu(NamedTuple):
@@ -68,14 +68,6 @@ def _money(value: str) -> str:
     return value
 
 
-def parse_duration(value: object) -> int:
-    """Raises ValueError."""
-    seconds = _number(_SECONDS, "a time such as 90s, 15m, 2h or 1d")(value)
-    if not 5 <= seconds <= 365 * _SECONDS["d"]:
-        raise ValueError("expected a time between 5s and 365d. For no limit, choose a long one.")
-    return seconds
-
-
 def _resume_args(value: str) -> str:
     for word in set(re.findall(r"(?<!\$){(\w*)}", _command(value))) - {"checkpoint"}:
         raise ValueError(f"`{{{word}}}` means nothing here. Did you mean `{{checkpoint}}`?")
@@ -104,7 +96,7 @@ def _gpu(value: str) -> str:
     name, counted, number = (part.strip() for part in value.partition(":"))
     if counted and not (number.isdecimal() and 0 < int(number) <= 64):
         raise ValueError("the number after the colon counts GPUs, as in `L4:4`.")
-    if re.search(r"\d|titan", name, re.I):
+    if re.search(r"\d|titan|rubin", name, re.I):
         return name.upper() + counted + number
     return _one_of(name, [*_GPU_WORDS, "T4", "L4", "A10G"]) + counted + number
 
@@ -116,6 +108,11 @@ def _inner_path(value: str) -> str:
     if path.parts[0] in (".cloudtrain", ".git"):
         raise ValueError(f"{path.parts[0]} belongs to a tool. Choose another folder.")
     return str(path)
+
+
+def _pattern(value: str) -> str:
+    """A slash at the end means folders only."""
+    return _inner_path(value) + "/" * value.endswith(("/", "\\"))
 
 
 def _variable_name(value: str) -> str:
@@ -148,16 +145,6 @@ def _network(value: str) -> str:
         raise ValueError("expected an IPv4 range, such as 203.0.113.0/24.") from None
 
 
-def _number(units: dict[str, int], hint: str) -> Callable[[object], int]:
-    def parse(value: object) -> int:
-        match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *([a-z]*)", str(value).lower())
-        if not match or match[2] not in units:
-            raise ValueError(f"expected {hint}.")
-        return round(float(match[1]) * units[match[2]])
-
-    return parse
-
-
 def _listed(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
@@ -169,9 +156,7 @@ Url = Annotated[Text, AfterValidator(_url)]
 InnerPath = Annotated[Text, AfterValidator(_inner_path)]
 Duration = Annotated[int, BeforeValidator(parse_duration)]
 Money = Annotated[Text, AfterValidator(_money)]
-Gigabytes = Annotated[
-    int, BeforeValidator(_number({"": 1, "g": 1, "gb": 1, "tb": 1000}, "gigabytes, such as 150"))
-]
+Gigabytes = Annotated[int, BeforeValidator(lambda value: round(parse_gigabytes(value)))]
 
 
 class _Section(BaseModel):
@@ -220,7 +205,7 @@ class Config(_Section):
     run: Text
     outputs: InnerPath = "outputs"
     resume_args: Annotated[Text, AfterValidator(_resume_args)] | None = None
-    checkpoints: InnerPath | None = None
+    checkpoints: Annotated[Text, AfterValidator(_pattern)] | None = None
     stack: Annotated[Text, AfterValidator(lambda text: str(parse_stack(text)))] = "none"
     python: Annotated[Text, AfterValidator(_python)] | None = None
     requirements: InnerPath | None = None

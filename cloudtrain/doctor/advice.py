@@ -11,18 +11,6 @@ class Problem(NamedTuple):
     fix: str
 
 
-_CUDA_BUILDS = {
-    "torch": "install a CUDA build with the command that PyTorch's Get Started page gives",
-    "paddle": "install `paddlepaddle-gpu`: PyPI has it up to 2.6, and Paddle's own index has 3",
-}
-_WHERE_IT_SAYS_WHY = {
-    "tensorflow": "Import it with TF_CPP_MAX_VLOG_LEVEL=1, and list the GPUs: its log says why.",
-    "torch": "Call `torch.cuda.init()`: its error says why.",
-    "jax": "Start it with JAX_PLATFORMS=cuda: its error says why. Another CUDA on LD_LIBRARY_PATH "
-    "is a common cause.",
-}
-
-
 def tensorflow_install(version: str = "") -> str:
     return f'`python -m pip install "tensorflow[and-cuda]{f"=={version}" if version else ""}"`'
 
@@ -43,7 +31,7 @@ def when_it_sees_no_gpu(about: About, error: str) -> str:
     if error.startswith("JAX_PLATFORM"):
         return f"Unset {error.partition('=')[0]}."
     usual = f"In a new environment, run {how_to_install(about, gpu=True)}."
-    return _WHERE_IT_SAYS_WHY.get(about.module, usual)
+    return about.framework.says_why or usual
 
 
 def when_a_convolution_fails(about: About, said: str) -> str | None:
@@ -78,7 +66,7 @@ def cpu_only(about: About) -> Problem | None:
     install = f"run {how_to_install(about, gpu=True)}"
     # PyPI's PyTorch has CUDA only on Linux.
     if (about.module, about.system, about.arch) != ("torch", "linux", "x86_64"):
-        install = _CUDA_BUILDS.get(about.module, install)
+        install = about.framework.cuda_build or install
     remove = f"`python -m pip uninstall {' '.join(about.wheels or about.framework.packages)}`"
     return Problem("CPU-only: it is built without CUDA", f"Run {remove}, then {install}.")
 

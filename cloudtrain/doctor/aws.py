@@ -11,14 +11,15 @@ from cloudtrain.doctor import permissions
 from cloudtrain.doctor.findings import Findings
 from cloudtrain.doctor.running import asking_aws
 from cloudtrain.infra import failover, offers
-from cloudtrain.infra.cloud import TAG, Cloud, where
+from cloudtrain.infra.cloud import TAG, Cloud, instances, where
 from cloudtrain.infra.offers import Offer
+from cloudtrain.infra.regions import FALLBACK
 from cloudtrain.spending.money import money_text
 
 
 def check(findings: Findings, config: Config, data_size: int, own: str | None) -> None:
     """`own` is the name of the project's machine, if it has one."""
-    regions, signed_in, found = ["us-east-1"], False, list[Offer]()
+    regions, signed_in, found = [FALLBACK], False, list[Offer]()
     with findings.checking("region"):
         regions = asking_aws(partial(offers.regions, config))
     with findings.checking("credentials", "Asking AWS"):
@@ -35,7 +36,7 @@ def check(findings: Findings, config: Config, data_size: int, own: str | None) -
         findings.add("GPU offered", "ok", _cheapest(found))
         for refusal in refusals:
             said = f"{refusal.place}: {refusal.cause}"
-            findings.add("region", "warning", said, "Mend that, or take it out of `regions`.")
+            findings.add("region", "warning", said, "Correct that, or remove it from `regions`.")
     with findings.checking("permissions", "Trying the permissions"):
         permissions.check(findings, config, regions[0], found[0] if found else None)
     if not found:
@@ -49,7 +50,8 @@ def _cheapest(found: list[Offer]) -> str:
     offer, kind = failover.Failover(found, []).choices[0]
     price = next(iter(offer.prices_of(kind)), None)
     cost = f"{money_text(price.amount, price.currency)} an hour" if price else "an unknown price"
-    return f"{'spot ' * offer.spot}{kind} in {offer.region}, at {cost}"
+    several = f"{offer.nodes} x " * (offer.nodes > 1)
+    return f"{several}{'spot ' * offer.spot}{kind} in {offer.region}, at {cost}"
 
 
 def _quotas(findings: Findings, found: list[Offer], own: str | None) -> None:
@@ -69,7 +71,9 @@ def _quotas(findings: Findings, found: list[Offer], own: str | None) -> None:
             findings.add("quota", "warning", unknown, f"See that it is {needed} or more at {page}")
             continue
         said = f'"{name}" in {offer.region} is {allowed:g} vCPUs'
-        said += f"{f', {used} in use' if used else ''}; a {kind} needs {needed}"
+        said += f"{f', {used} in use' if used else ''}; "
+        said += f"{offer.nodes} x {kind} need" if offer.nodes > 1 else f"a {kind} needs"
+        said += f" {needed}"
         if kind in fits:
             findings.add("quota", "ok", said)
             continue
@@ -80,23 +84,19 @@ def _quotas(findings: Findings, found: list[Offer], own: str | None) -> None:
 
 def _room(offer: Offer, own: str | None) -> dict[str, tuple[float, int]]:
     """By type, the vCPUs that its quota allows, and those that other machines take of them."""
-    cloud = Cloud(offer.region)
-    codes = {kind: failover.quota_for(kind, offer.spot)[1] for kind in offer.types}
-    allowed = {code: failover.allowed_vcpus(cloud, code) for code in set(codes.values())}
+    allowed = failover.allowances(offer)
     try:
-        used = _in_use(cloud, own)
+        used = _in_use(Cloud(offer.region), own)
     except ClientError:
         used = Counter()  # the check of the permissions reports it
-    return {kind: (allowed[code], used[code]) for kind, code in codes.items()}
+    return {k: (most, used[failover.quota_for(k, offer.spot)[1]]) for k, most in allowed.items()}
 
 
 def _in_use(cloud: Cloud, own: str | None) -> Counter[str]:
     living = where({"instance-state-name": ["pending", "running"]})
     running = Counter(
         (each["InstanceType"], each.get("InstanceLifecycle") == "spot")
-        for page in cloud.ec2.get_paginator("describe_instances").paginate(Filters=living)
-        for group in page["Reservations"]
-        for each in group["Instances"]
+        for each in instances(cloud.ec2, living)
         if not any(tag["Key"] == TAG and tag["Value"] == own for tag in each.get("Tags", []))
     )
     used: Counter[str] = Counter()

@@ -10,7 +10,7 @@ from cloudtrain.doctor.findings import Findings
 from cloudtrain.doctor.hardware import DRIVER_SECONDS
 from cloudtrain.doctor.running import Python, run_here
 from cloudtrain.hosts.local import LocalHost
-from cloudtrain.recipes.probe import NVIDIA, Facts, parse_cards, probe
+from cloudtrain.recipes.probe import HANGS, NVIDIA, Facts, parse_cards, probe
 
 _RENT = "To train on a rented GPU, start with `cloudtrain init`."
 _ADAPTERS = {
@@ -36,7 +36,7 @@ def check(findings: Findings) -> None:
 def _gpu(findings: Findings, facts: Facts) -> None:
     found = hardware.describe(facts)
     if not hardware.has_nvidia(facts):
-        if hardware.other_vendors(facts):
+        if facts.other_vendors:
             findings.add("GPU", "warning", found, _RENT)
         else:
             findings.add("GPU", "ok", f"{found}, so training here is on the CPU")
@@ -44,8 +44,8 @@ def _gpu(findings: Findings, facts: Facts) -> None:
     findings.add("GPU", "ok", found)
     if hardware.note_driver(findings, facts):
         return
-    branch = min((each.driver for each in hardware.architectures(facts)), default=0)
-    if "mismatch" in (facts.driver_error or ""):
+    branch = min((each.driver for each in facts.architectures), default=0)
+    if facts.driver_awaits_restart:
         fix = "Restart the computer: the driver was upgraded while the old one was loaded."
     elif branch and sys.platform == "linux":
         fix = (
@@ -86,7 +86,7 @@ def _ask_driver(facts: Facts, program: str) -> None:
         if not (answer and answer.exit_code and "compute_cap" in answer.text):
             break
     if answer is None:
-        facts.driver_error = hardware.HANGS
+        facts.driver_error = HANGS
     elif answer.exit_code:
         facts.driver_error = answer.text.strip().partition("\n")[0] or "nvidia-smi fails"
     else:

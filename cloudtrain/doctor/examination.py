@@ -53,7 +53,7 @@ def _in_project(
         laptop.check_for_aws(here, config)
         aws.check(account, config, size, record.cloud.get("name") if record else None)
     if not (state and (config or record)):
-        machine.add("login", "skipped", "which machine is meant is unknown until that is mended")
+        machine.add("login", "skipped", "which machine is meant is unknown until that is corrected")
     elif "credentials" in account.failures and record and record.provider == "aws":
         machine.add("login", "skipped", "it can't be found without credentials")
     else:

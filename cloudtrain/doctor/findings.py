@@ -13,7 +13,7 @@ from cloudtrain.errors import CloudtrainError
 Area = Literal["laptop", "project", "account", "machine"]
 Verdict = Literal["ok", "warning", "failed", "skipped"]
 
-_AGAIN = "Put that right, then run `cloudtrain doctor` again."
+_AGAIN = "Correct that, then run `cloudtrain doctor` again."
 # A full stop that is not inside brackets, where another program's words stand.
 _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])(?![^(]*\))")
 
@@ -45,13 +45,11 @@ class Findings:
     def add(self, name: str, state: Verdict, found: str, fix: str | None = None) -> None:
         self.checks.append(Check(self.area, name, state, found, fix))
 
-    def add_error(
-        self, name: str, error: CloudtrainError, state: Verdict = "failed", fix: str = _AGAIN
-    ) -> None:
+    def add_error(self, name: str, error: CloudtrainError, fix: str = _AGAIN) -> None:
         """Our errors name the cause and then the next step; `fix` is for one that doesn't."""
         text = str(error).strip()
         cause, *step = [text] if "\n" in text else _SENTENCE_END.split(text, maxsplit=1)
-        self.add(name, state, cause, step[0] if step else fix)
+        self.add(name, "failed", cause, step[0] if step else fix)
 
     @property
     def failures(self) -> list[str]:

@@ -12,7 +12,7 @@ from cloudtrain.console import count_text, names_text, size_text
 from cloudtrain.doctor.findings import Findings
 from cloudtrain.doctor.running import asking_aws
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.infra.data_orders import download_size, orders
+from cloudtrain.infra.data_orders import download_size, is_own_copy, orders
 from cloudtrain.state import CONFIG_FILE
 from cloudtrain.transfer.ignore import IGNORE_FILE, Upload
 
@@ -42,7 +42,7 @@ def check(findings: Findings, root: Path, config: Config) -> int:
         with findings.checking("pipeline", fix="Correct each line that is named."):
             _pipeline(findings, root, config)
     for place, source in config.data.items():
-        if in_place and (root / place).exists() and not (root / place).is_symlink():
+        if in_place and is_own_copy(root / place):
             findings.add("data", "ok", f"{place} is here already")
         elif "://" in source:
             with findings.checking("data", f"Looking for {place}"):

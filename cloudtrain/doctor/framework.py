@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from cloudtrain.console import count_text
-from cloudtrain.doctor import advice, hardware, libraries, wheel
+from cloudtrain.doctor import advice, hardware, wheel
+from cloudtrain.doctor import tensorflow_libraries as libraries
 from cloudtrain.doctor.advice import Problem
 from cloudtrain.doctor.findings import Findings, Verdict
 from cloudtrain.doctor.running import Python, last_words

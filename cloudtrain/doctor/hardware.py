@@ -4,14 +4,10 @@ import re
 
 from cloudtrain.doctor.findings import Findings
 from cloudtrain.doctor.running import Runner
-from cloudtrain.recipes.compatibility import TABLE, Architecture, dotted
-from cloudtrain.recipes.gpu import VENDORS
-from cloudtrain.recipes.probe import Card, Facts
+from cloudtrain.recipes.compatibility import dotted
+from cloudtrain.recipes.probe import Card, Facts, counted
 
 DRIVER_SECONDS = 10
-HANGS = "nvidia-smi hangs"  # as the probe says it
-APPLE = 0x106B
-_VENDORS = VENDORS | {APPLE: "Apple"}
 # In MiB, what a second process needs for a context, cuDNN and XLA.
 _ROOM = 1500
 
@@ -19,30 +15,16 @@ _ROOM = 1500
 def has_nvidia(facts: Facts) -> bool:
     """An nvidia-smi that fails may be left over from a card that is gone."""
     seen = facts.cards or facts.nvidia_devices or facts.nvidia_device_files
-    return bool(seen or facts.driver_error == HANGS)
-
-
-def architecture_of(card: Card) -> Architecture | None:
-    return TABLE.by_capability(card.capability) if card.capability else TABLE.by_pci_id(card.pci_id)
-
-
-def architectures(facts: Facts) -> list[Architecture]:
-    by_cards = [architecture_of(card) for card in facts.cards]
-    return [*filter(None, by_cards or map(TABLE.by_pci_id, facts.nvidia_devices))]
-
-
-def other_vendors(facts: Facts) -> str:
-    return " and ".join(dict.fromkeys(_VENDORS[v] for v in facts.gpu_vendors if v in _VENDORS))
+    return bool(seen or facts.driver_hangs)
 
 
 def describe(facts: Facts) -> str:
     if not has_nvidia(facts):
-        other = other_vendors(facts)
+        other = facts.other_vendors
         return f"only an {other} GPU, which CUDA can't use" if other else "no NVIDIA GPU"
     names = [_card(card) for card in facts.cards]
-    names = names or [f"an NVIDIA card ({each.name})" for each in architectures(facts)]
-    counted = (f"{names.count(n)} x {n}".removeprefix("1 x ") for n in dict.fromkeys(names))
-    return ", ".join(counted) or "an NVIDIA card, model unknown"
+    names = names or [f"an NVIDIA card ({each.name})" for each in facts.architectures]
+    return counted(names) or "an NVIDIA card, model unknown"
 
 
 def note_driver(findings: Findings, facts: Facts) -> bool:
@@ -50,10 +32,10 @@ def note_driver(findings: Findings, facts: Facts) -> bool:
     if facts.cards:
         branch = facts.cards[0].driver
         findings.add("driver", "ok", str(branch or "it answers, but its version is unknown"))
-    elif facts.driver_error == HANGS:
+    elif facts.driver_hangs:
         found = f"unknown: nvidia-smi did not answer in {DRIVER_SECONDS} s"
         findings.add("driver", "warning", found, "If it stays so, restart the machine.")
-    return bool(facts.cards) or facts.driver_error == HANGS
+    return bool(facts.cards) or facts.driver_hangs
 
 
 def is_taken(run: Runner, facts: Facts) -> bool:
@@ -69,6 +51,6 @@ def is_taken(run: Runner, facts: Facts) -> bool:
 
 def _card(card: Card) -> str:
     name = "an NVIDIA card, model unknown" if card.name.startswith("[") else card.name
-    kind = architecture_of(card)
+    kind = card.architecture
     capability = f", capability {dotted(card.capability)}" if card.capability else ""
     return f"{name} ({kind.name if kind else 'architecture unknown'}{capability})"

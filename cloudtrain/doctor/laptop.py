@@ -8,17 +8,16 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import platformdirs
-
 from cloudtrain import __version__, state
 from cloudtrain.console import size_text
 from cloudtrain.doctor.findings import Findings
 from cloudtrain.doctor.running import run_here
+from cloudtrain.infra.regions import in_china
 
 if TYPE_CHECKING:
     from cloudtrain.config import Config
 
-_FULL, _TIGHT = 200e6, 5e9
+FULL, TIGHT = 200e6, 5e9
 
 
 def check(findings: Findings, folder: Path) -> None:
@@ -37,8 +36,8 @@ def check(findings: Findings, folder: Path) -> None:
     with findings.checking("disk"):
         free = shutil.disk_usage(_existing(folder)).free
         found, fix = f"{size_text(free)} free", "Free some space: results come home to this disk."
-        if free < _TIGHT:
-            findings.add("disk", "failed" if free < _FULL else "warning", found, fix)
+        if free < TIGHT:
+            findings.add("disk", "failed" if free < FULL else "warning", found, fix)
         else:
             findings.add("disk", "ok", found)
 
@@ -55,17 +54,23 @@ def check_for_aws(findings: Findings, config: "Config") -> None:
         region = next(iter(config.machine.regions), "")
         with contextlib.suppress(BotoCoreError):  # the account's checks report it
             region = region or boto3.Session().region_name or ""
-        allowed = config.machine.ssh_cidr or access.own_address(in_china=region.startswith("cn-"))
+        allowed = config.machine.ssh_cidr or access.own_address(in_china=in_china(region))
         findings.add("address", "ok", f"SSH will be open to {allowed}")
 
 
 def _pulumi() -> str:
+    from cloudtrain.infra import pulumi_cli
+
+    passed_over = ""
     if program := shutil.which("pulumi"):
         answer = run_here([program, "version"], 20, env={"PULUMI_SKIP_UPDATE_CHECK": "true"})
         if answer and (version := re.search(r"\d+\.\d+\.\d+", answer.text)):
-            return f"{version[0]} is on PATH"
-    cached = platformdirs.user_cache_path("cloudtrain", appauthor=False) / "pulumi"
-    return "downloaded earlier" if cached.exists() else "not here yet; `up` downloads it once"
+            if pulumi_cli.OLDEST.compare(version[0]) <= 0:
+                return f"{version[0]} is on PATH"
+            passed_over = f" ({version[0]} on PATH is too old)"
+    if pulumi_cli.download_folder().exists():
+        return f"downloaded earlier{passed_over}"
+    return f"not here yet; `up` downloads it once{passed_over}"
 
 
 def _existing(path: Path) -> Path:

@@ -6,21 +6,20 @@ from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from cloudtrain.aws_errors import code_of, message_of
+from cloudtrain.aws_errors import DENIED, code_of, message_of
 from cloudtrain.config import Config
 from cloudtrain.doctor.findings import Findings
 from cloudtrain.doctor.running import asking_aws
 from cloudtrain.infra.cloud import Cloud, where
 from cloudtrain.infra.failover import CAUSES, quota_for
 from cloudtrain.infra.offers import Offer
-from cloudtrain.infra.resources import secrets
+from cloudtrain.infra.resources import instance, secrets
 
 Calls = dict[str, Callable[[], object]]
 
 # The policy allows only names of this form.
 _NAME = "cloudtrain-doctor"
 _ATTACH = "Attach the policy in docs/iam-policy.json to these credentials."
-_DENIED = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation")
 # AWS answers with these only to a caller who has the permission.
 _ALLOWED = ("", "DryRunOperation", "NoSuchEntity", "ParameterNotFound", *CAUSES)
 _ACCOUNT_NOT_READY = ("Blocked", "OptInRequired", "PendingVerification")
@@ -39,8 +38,8 @@ def check(findings: Findings, config: Config, region: str, offer: Offer | None) 
     answers = asking_aws(
         lambda: {name: _answer(call) for name, call in _calls(cloud, spot, offer).items()}, 120
     )
-    denied = [name for name, (code, _) in answers.items() if code in _DENIED]
-    unsure = [name for name, (code, _) in answers.items() if code not in _DENIED + _ALLOWED]
+    denied = [name for name, (code, _) in answers.items() if code in DENIED]
+    unsure = [name for name, (code, _) in answers.items() if code not in DENIED + _ALLOWED]
     if held := [said for code, said in answers.values() if code in _ACCOUNT_NOT_READY]:
         fix = "Finish the account's sign-up, or ask AWS Support to release it."
         findings.add("permissions", "failed", f"AWS holds this account back: {held[0]}", fix)
@@ -120,7 +119,6 @@ def _dry_runs(cloud: Cloud, offer: Offer | None) -> Calls:
     if offer:
         # As `up` would ask, since an organisation may forbid a plain disk or the old metadata.
         kind, zone = offer.places[0]
-        disk = {"VolumeSize": offer.disk, "VolumeType": "gp3", "Encrypted": True}
         calls["ec2:RunInstances"] = dry(
             ec2.run_instances,
             "instance",
@@ -130,8 +128,7 @@ def _dry_runs(cloud: Cloud, offer: Offer | None) -> Calls:
             MinCount=1,
             MaxCount=1,
             Placement={"AvailabilityZone": zone},
-            MetadataOptions={"HttpTokens": "required"},
-            BlockDeviceMappings=[{"DeviceName": offer.image.root_device, "Ebs": disk}],
+            **instance.safeguards(offer.image.root_device, offer.disk),
         )
     if offer and offer.spot:
         calls["ec2:CreateLaunchTemplate"] = dry(

@@ -8,11 +8,13 @@ from cloudtrain.config import Config, Machine
 from cloudtrain.console import size_text
 from cloudtrain.doctor import framework, hardware
 from cloudtrain.doctor.findings import Findings
+from cloudtrain.doctor.laptop import FULL, TIGHT
 from cloudtrain.doctor.running import Python, Runner, asking_aws, runner_on
 from cloudtrain.errors import CloudtrainError, UnreachableError
+from cloudtrain.infra.data_orders import is_own_copy
 from cloudtrain.link import Link
 from cloudtrain.recipes import driver, gpu
-from cloudtrain.recipes.probe import Facts, probe
+from cloudtrain.recipes.probe import Facts, UnwritableError, probe
 from cloudtrain.recipes.site import Site
 from cloudtrain.recipes.stacks import Stack
 from cloudtrain.session import NoAgentError, Session
@@ -20,7 +22,6 @@ from cloudtrain.state import MachineRecord, State
 from cloudtrain.verbs.software import fingerprint
 
 _DISK = 'd=$1; until [ -e "$d" ] || [ -z "$d" ]; do d=${d%/*}; done; df -Pk "$d/"'
-_FULL, _TIGHT = 200e6, 5e9
 # Roughly what a stack takes, with its downloads.
 _STACK_BYTES, _CUDA_BYTES = 3e9, 5e9
 
@@ -40,9 +41,22 @@ def check(findings: Findings, state: State, config: Config | None, data_size: in
             return
         facts = _probe(findings, link)
         _Visit(findings, link, facts, config).run(data_size)
+        if link.provider.nodes > 1:
+            _other_nodes(findings, link)
+
+
+def _other_nodes(findings: Findings, first: Link) -> None:
+    # Of rented ones, AWS has just said that all are running.
+    for record in () if first.provider.rents else first.provider.other_nodes():
+        name = f"node {record.rank}"
+        with findings.checking(name), Link(record, first.state, findings.console) as link:
+            link.host.run(["true"], timeout=30)
+            findings.add(name, "ok", f"the login to {link.provider.label} works")
+    findings.add("nodes", "skipped", "GPU, software and disk are checked on the first node alone")
 
 
 def _is_open(findings: Findings, link: Link) -> bool:
+    from cloudtrain.infra.resources import firewall
     from cloudtrain.providers.aws import AwsProvider
 
     provider = link.provider
@@ -56,13 +70,9 @@ def _is_open(findings: Findings, link: Link) -> bool:
         return False
 
     def admitted() -> bool:
-        cloud = provider.cloud
-        groups = cloud.ec2.describe_security_groups(Filters=cloud.ours)["SecurityGroups"]
-        rules = [rule for group in groups for rule in group["IpPermissions"]]
+        groups = firewall.admitted(provider.cloud).values()
         with contextlib.suppress(UnreachableError):
-            return provider.client_range(cloud) in [
-                e["CidrIp"] for r in rules for e in r["IpRanges"]
-            ]
+            return provider.client_range(provider.cloud) in set[str]().union(*groups)
         return True
 
     # Logging in from a new address would rewrite the security group.
@@ -78,9 +88,7 @@ def _probe(findings: Findings, link: Link) -> Facts:
     with findings.console.working("Looking at the machine", announce=False):
         try:
             return probe(host, link.provider.base_folder, hardware.DRIVER_SECONDS)
-        except CloudtrainError as error:
-            if not str(error).startswith("Can't write"):
-                raise
+        except UnwritableError as error:
             findings.add_error("folder", error)
             return probe(host, "/tmp", hardware.DRIVER_SECONDS)
 
@@ -115,8 +123,8 @@ class _Visit:
 
     def _gpu(self) -> gpu.Choice | None:
         facts, found = self._facts, hardware.describe(self._facts)
-        silent = facts.driver_error == hardware.HANGS or bool(facts.cards)
-        if self._wants_gpu and silent and not hardware.architectures(facts):
+        silent = facts.driver_hangs or bool(facts.cards)
+        if self._wants_gpu and silent and not facts.architectures:
             fix = "See what `nvidia-smi` says there; `up` needs to know the architecture."
             self._findings.add("GPU", "warning", found, fix)
             return None
@@ -190,7 +198,7 @@ class _Visit:
     def _data(self) -> None:
         link = self._link
         for place, source in self._config.data.items() if self._config else ():
-            if "://" in source or (link.provider.in_place and (link.state.root / place).exists()):
+            if "://" in source or (link.provider.in_place and is_own_copy(link.state.root / place)):
                 continue
             if link.host.run(["test", "-e", self._site.expand(source)], timeout=30).exit_code:
                 found = f"{place}: there is no {source} on the machine"
@@ -213,10 +221,10 @@ class _Visit:
             # PyPI's PyTorch brings CUDA to any machine.
             with_cuda = stack and (stack.release or any("nvidia-" in pin for pin in stack.pins))
             needed += _CUDA_BYTES * bool(with_cuda)
-        if free[0] >= needed + _TIGHT:
+        if free[0] >= needed + TIGHT:
             self._findings.add("disk", "ok", found)
             return
         found += f", and `up` needs about {size_text(needed)}" if needed else ""
         key = {"ssh": "`machine.dir`", "aws": "`machine.disk`"}.get(link.machine.provider)
         fix = f"Free some space, or choose a larger disk with {key or 'CLOUDTRAIN_HOME'}."
-        self._findings.add("disk", "failed" if free[0] < needed + _FULL else "warning", found, fix)
+        self._findings.add("disk", "failed" if free[0] < needed + FULL else "warning", found, fix)

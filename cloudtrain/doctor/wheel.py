@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from cloudtrain.doctor import hardware
 from cloudtrain.doctor.advice import Problem
 from cloudtrain.doctor.survey import About
 from cloudtrain.recipes.compatibility import (
@@ -33,7 +32,7 @@ def built_with(about: About) -> tuple[Version, Version]:
 
 def obstacles(about: About, facts: Facts) -> Iterator[Problem]:
     framework, release, (cuda, _) = about.framework, _release(about), built_with(about)
-    kinds, driver = hardware.architectures(facts), facts.cards[0].driver if facts.cards else 0
+    kinds, driver = facts.architectures, facts.cards[0].driver if facts.cards else 0
     name = f"{framework.title} {about.version}"
     if release and kinds and not any(map(release.runs_on, kinds)):
         fix = _another_version(framework, kinds[0], driver)

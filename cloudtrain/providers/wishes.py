@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from cloudtrain.errors import UsageError
 from cloudtrain.spending.limits import Account, Terms
 from cloudtrain.spending.money import money_text, parse_money
+from cloudtrain.spending.quantities import from_flag, parse_duration
 from cloudtrain.state import MachineRecord
 
 if TYPE_CHECKING:
@@ -21,8 +22,6 @@ class Wishes:
     def __init__(
         self, machine: MachineRecord, config: "Config", **flags: str | float | None
     ) -> None:
-        from cloudtrain.config.model import parse_duration
-
         self._machine = machine
         defaults = _ON_AWS if machine.provider == "aws" else {}
         values = defaults | config.limits.model_dump(exclude_none=True)
@@ -33,12 +32,11 @@ class Wishes:
             if self._configured.get(name) != machine.configured.get(name)
         }
         for name, value in flags.items():
-            try:
-                if value is not None:
-                    parsed = parse_duration(value) if name == "time" else parse_money(str(value))
-                    self._new[name] = str(parsed if name == "time" else value)
-            except ValueError as error:
-                raise UsageError(f"--{name}: {error}") from None
+            if value is not None and name == "time":
+                self._new[name] = str(from_flag("--time", parse_duration, value))
+            elif value is not None:
+                from_flag(f"--{name}", parse_money, value)
+                self._new[name] = str(value)
 
     @property
     def has_budget(self) -> bool:

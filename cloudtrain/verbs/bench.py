@@ -17,6 +17,7 @@ from cloudtrain.link import Link
 from cloudtrain.recipes.compatibility import TABLE, Framework
 from cloudtrain.recipes.probe import script_text
 from cloudtrain.reports import table
+from cloudtrain.results import MachineStatus
 from cloudtrain.spending.money import money_text
 from cloudtrain.verbs import limit
 from cloudtrain.verbs.train import bring_up_to_date
@@ -36,9 +37,9 @@ class Timing:
 
 @dataclass
 class Bench:
-    machine: str
+    machine: MachineStatus  # of several nodes, the first
     framework: str
-    price_per_hour: float | None
+    price_per_hour: float | None  # of that node
     currency: str | None
     devices: list[Timing]  # the CPU first
     no_gpu: str | None  # why none was timed
@@ -58,6 +59,7 @@ def bench(link: Link, config: Config) -> Bench:
         spend, _ = limit.spend(link, reachable=True)
 
     price, currency = (spend.price_per_hour, spend.currency) if spend else (None, None)
+    price = price and price / link.provider.nodes
     rates = [(each, each["steps"] / each["seconds"]) for each in news if "device" in each]
     devices = [
         Timing(each["device"], each["name"], rate, rate / rates[0][1], _cost(price, rate))
@@ -66,7 +68,8 @@ def bench(link: Link, config: Config) -> Bench:
     unwanted = config.machine.wanted_gpu.name == "none"
     why = "the config says `gpu: none`" if unwanted else "the machine has no NVIDIA GPU"
     no_gpu = why if len(devices) == 1 else None
-    return Bench(link.provider.label, news[0]["framework"], price, currency, devices, no_gpu)
+    machine = MachineStatus("ready", link.machine.provider, link.provider.label)
+    return Bench(machine, news[0]["framework"], price, currency, devices, no_gpu)
 
 
 def _cost(price_per_hour: float | None, steps_per_second: float) -> float | None:
@@ -91,7 +94,7 @@ def _measure(link: Link, framework: Framework) -> list[dict[str, Any]]:
     news: list[dict[str, Any]] = []
     heard, began = bytearray(), time.monotonic()
     program = ["python", "-I", "-c", script_text("bench.py"), script_text(framework.probe)]
-    arguments = [framework.title, "gpu" if link.machine.has_gpu else "cpu", str(DEADLINE)]
+    arguments = [framework.title, "gpu" if link.machine.gpus else "cpu", str(DEADLINE)]
     with contextlib.ExitStack() as stage:
 
         def listen(data: bytes) -> None:
@@ -124,7 +127,7 @@ def words(result: Bench) -> str:
         speed, ratio = f"{each.steps_per_second:7,.1f}", f"{each.ratio_to_cpu:5,.1f}x"
         cost = money_text(each.cost_per_1000_steps, result.currency)
         rows.append((each.device, each.name[:42], speed, ratio, f"{cost:>11}"))
-    notes = [f"A small convolutional net in {result.framework}, on {result.machine}."]
+    notes = [f"A small convolutional net in {result.framework}, on {result.machine.name}."]
     if result.price_per_hour:
         price = money_text(result.price_per_hour, result.currency)
         notes.append(f"The cost is that of the whole machine, at {price} an hour.")

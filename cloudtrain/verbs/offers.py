@@ -9,18 +9,18 @@ from cloudtrain import state
 from cloudtrain.choosing.gpu_filter import GpuFilter
 from cloudtrain.choosing.offering import Offering, words
 from cloudtrain.choosing.owning import parse_owning
-from cloudtrain.choosing.quantities import parse_hours
 from cloudtrain.console import Console, names_text
 from cloudtrain.errors import CloudtrainError, UsageError
 from cloudtrain.infra import catalog, prices
-from cloudtrain.infra.profile import Profile, region_names
+from cloudtrain.infra.profile import Profile
+from cloudtrain.infra.regions import FALLBACK, currency_of, region_names
 from cloudtrain.spelling import nearest
+from cloudtrain.spending.quantities import from_flag, parse_hours
 from cloudtrain.workspace import Workspace, find_root
 
 __all__ = ["Offering", "offers", "words"]
 
 _SAVED = "so saved prices are shown, and no spot prices."
-_FALLBACK_REGION = "us-east-1"
 
 
 @dataclass
@@ -50,10 +50,10 @@ def offers(
     electricity: str | float | None = None,
 ) -> list[Offering]:
     wanted, profile = GpuFilter(gpu, gpu_memory, count), Profile()
-    length = None if hours is None else parse_hours("--hours", hours)
+    length = None if hours is None else from_flag("--hours", parse_hours, hours)
     saved = prices.known(state.price_cache())
     regions, everywhere = _regions(region, sorted({r for _, r in saved}), profile, console)
-    currencies = list(dict.fromkeys(map(_currency, regions)))
+    currencies = list(dict.fromkeys(map(currency_of, regions)))
     if buy is None and (watts is not None or electricity is not None):
         raise UsageError("--watts and --electricity describe a machine to buy. Add --buy PRICE.")
     owning = None if buy is None else parse_owning(buy, watts, electricity, length, currencies)
@@ -74,7 +74,7 @@ def offers(
             gpu_memory_gb=kind.gpu_memory,
             vcpus=kind.vcpus,
             memory_gb=kind.memory,
-            currency=_currency(place),
+            currency=currency_of(place),
             spot=spot,
             price_per_hour=price,
             on_demand_price=on_demand,
@@ -82,7 +82,7 @@ def offers(
             spot_price=bid,
             hours=length,
             job_cost=round(price * length, 6) if price and length else None,
-            owning=owning.against(price, _currency(place)) if owning else None,
+            owning=owning.against(price, currency_of(place)) if owning else None,
         )
         found.append(offering)
     if not found:
@@ -95,17 +95,13 @@ def _rank(each: Offering, currency: str) -> tuple[float, ...]:
     return price is None, each.currency != currency, price or 0, on_demand or math.inf
 
 
-def _currency(region: str) -> str:
-    return "CNY" if region.startswith("cn-") else "USD"
-
-
 def _regions(
     asked: str | Sequence[str] | None, priced: list[str], profile: Profile, console: Console
 ) -> tuple[list[str], bool]:
     """And whether all are meant."""
     text = asked if isinstance(asked, str) else " ".join(asked or ())
     given = text.lower().replace(",", " ").split()
-    names = given or _project_regions(console) or [profile.region or _FALLBACK_REGION]
+    names = given or _project_regions(console) or [profile.region or FALLBACK]
     for name in names:
         if name not in ("all", *priced) and name not in (known := region_names()):
             advice = nearest(name, ["all", *priced] if "-" not in name else [*priced, *known])
@@ -113,7 +109,7 @@ def _regions(
             raise UsageError(f"{origin}: there is no region `{name}`. {advice}")
     if "all" in names:
         # The first decides whose currency leads.
-        return list(dict.fromkeys([profile.region or _FALLBACK_REGION, *priced])), True
+        return list(dict.fromkeys([profile.region or FALLBACK, *priced])), True
     return list(dict.fromkeys(names)), False
 
 

@@ -1,12 +1,15 @@
 """The security group: SSH from one range of addresses, the nodes among themselves, nothing else."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cloudtrain.aws_errors import tolerating
 from cloudtrain.infra.cloud import Cloud
 from cloudtrain.infra.resources import instance
 from cloudtrain.infra.resources.patience import patiently
+
+if TYPE_CHECKING:
+    from mypy_boto3_ec2.type_defs import SecurityGroupTypeDef
 
 
 def create(cloud: Cloud, inputs: dict[str, str]) -> dict[str, str]:
@@ -21,7 +24,7 @@ def create(cloud: Cloud, inputs: dict[str, str]) -> dict[str, str]:
 
 
 def _find_or_make(cloud: Cloud, inputs: dict[str, str]) -> str:
-    for group in cloud.ec2.describe_security_groups(Filters=cloud.ours)["SecurityGroups"]:
+    for group in _groups(cloud):
         return group["GroupId"]
     made = cloud.ec2.create_security_group(
         GroupName=cloud.name,
@@ -32,16 +35,26 @@ def _find_or_make(cloud: Cloud, inputs: dict[str, str]) -> str:
     return made["GroupId"]
 
 
+def admitted(cloud: Cloud) -> dict[str, set[str]]:
+    """By group, the ranges that SSH is open to."""
+    return {
+        group["GroupId"]: {
+            entry["CidrIp"]
+            for rule in group["IpPermissions"]
+            if rule.get("FromPort") == 22
+            for entry in rule["IpRanges"]
+        }
+        for group in _groups(cloud)
+    }
+
+
 def admit(cloud: Cloud, cidr: str) -> None:
     """Not through Pulumi: the client's address changes, and every command must cope quickly."""
-    for group in cloud.ec2.describe_security_groups(Filters=cloud.ours)["SecurityGroups"]:
-        rules = [rule for rule in group["IpPermissions"] if rule.get("FromPort") == 22]
-        admitted = {entry["CidrIp"] for rule in rules for entry in rule["IpRanges"]}
-        name = group["GroupId"]
-        if cidr not in admitted:
+    for name, ranges in admitted(cloud).items():
+        if cidr not in ranges:
             with tolerating("InvalidPermission.Duplicate"):
                 cloud.ec2.authorize_security_group_ingress(GroupId=name, IpPermissions=_ssh(cidr))
-        for old in admitted - {cidr}:
+        for old in ranges - {cidr}:
             with tolerating("InvalidPermission.NotFound"):
                 cloud.ec2.revoke_security_group_ingress(GroupId=name, IpPermissions=_ssh(old))
 
@@ -52,9 +65,13 @@ def delete(cloud: Cloud) -> None:
         instance.delete(cloud)
         cloud.ec2.delete_security_group(GroupId=name)
 
-    for group in cloud.ec2.describe_security_groups(Filters=cloud.ours)["SecurityGroups"]:
+    for group in _groups(cloud):
         with tolerating("InvalidGroup.NotFound"):
             patiently(partial(remove, group["GroupId"]), "DependencyViolation")
+
+
+def _groups(cloud: Cloud) -> "list[SecurityGroupTypeDef]":
+    return cloud.ec2.describe_security_groups(Filters=cloud.ours)["SecurityGroups"]
 
 
 def _ssh(cidr: str) -> list[Any]:

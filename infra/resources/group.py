@@ -59,7 +59,7 @@ def create(cloud: Cloud, inputs: dict[str, str]) -> dict[str, str]:
         },
     }
     zones = sorted({zone for _, zone in places} & subnets.keys())
-    for _ in attempts(120, "AWS does not know the new role or template yet. Run `up` again."):
+    for _ in attempts(120, "AWS does not know the new role yet. Run `cloudtrain up` again."):
         try:
             with tolerating("AlreadyExists"):
                 cloud.autoscaling.create_auto_scaling_group(

@@ -7,7 +7,7 @@ from botocore.exceptions import ClientError
 
 from cloudtrain.aws_errors import code_of, message_of, tolerating
 from cloudtrain.infra import boot
-from cloudtrain.infra.cloud import Cloud
+from cloudtrain.infra.cloud import Cloud, instances
 from cloudtrain.infra.failover import CAUSES, QUOTA, Attempt, NoRoomError
 from cloudtrain.transfer.manifest import hash_block
 from cloudtrain.waiting import attempts
@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 
 def find(cloud: Cloud) -> "list[InstanceTypeDef]":
     """Ours: the living first, and then the newest."""
-    pages = cloud.ec2.get_paginator("describe_instances").paginate(Filters=cloud.ours)
-    found = [i for page in pages for group in page["Reservations"] for i in group["Instances"]]
+    found = instances(cloud.ec2, cloud.ours)
     return sorted(found, key=lambda each: (is_gone(each), -each["LaunchTime"].timestamp()))
 
 
@@ -53,7 +52,8 @@ def _all_or_none(cloud: Cloud, made: list[str], nodes: int) -> bool:
     """AWS may accept a launch, and then find no host for one of its instances."""
     if nodes == 1:
         return True
-    for _ in attempts(600, "The instances do not start. Run `up` again, or `cloudtrain down`."):
+    late = "The instances do not start. Run `cloudtrain up` again, or `cloudtrain down`."
+    for _ in attempts(600, late):
         ours = [each for each in find(cloud) if each["InstanceId"] in made]
         if len(ours) == len(made) and (len(made) < nodes or any(map(is_gone, ours))):
             delete(cloud)
@@ -73,18 +73,25 @@ def delete(cloud: Cloud) -> None:
             return
 
 
+def safeguards(root_device: str, gigabytes: int) -> dict[str, Any]:
+    """The part of a launch that an organisation's rules are likely to ask about."""
+    disk = {"VolumeSize": gigabytes, "VolumeType": "gp3", "Encrypted": True}
+    return {
+        "MetadataOptions": {"HttpTokens": "required", "HttpEndpoint": "enabled"},
+        "BlockDeviceMappings": [
+            {"DeviceName": root_device, "Ebs": {**disk, "DeleteOnTermination": True}}
+        ],
+    }
+
+
 def specification(cloud: Cloud, inputs: dict[str, str], **interface: str) -> dict[str, Any]:
     """What a launch and a launch template have in common."""
-    disk = {"VolumeSize": int(inputs["disk"]), "VolumeType": "gp3", "Encrypted": True}
     interfaces = {"DeviceIndex": 0, "Groups": [inputs["group"]], "AssociatePublicIpAddress": True}
     return {
         "ImageId": inputs["image"],
         "IamInstanceProfile": {"Name": cloud.name},
-        "MetadataOptions": {"HttpTokens": "required", "HttpEndpoint": "enabled"},
         "NetworkInterfaces": [{**interfaces, "DeleteOnTermination": True, **interface}],
-        "BlockDeviceMappings": [
-            {"DeviceName": inputs["root_device"], "Ebs": {**disk, "DeleteOnTermination": True}}
-        ],
+        **safeguards(inputs["root_device"], int(inputs["disk"])),
         "TagSpecifications": cloud.tagged("instance", "volume"),
     }
 
@@ -92,7 +99,7 @@ def specification(cloud: Cloud, inputs: dict[str, str], **interface: str) -> dic
 def _launch(cloud: Cloud, inputs: dict[str, str], kind: str, subnet: str) -> list[str]:
     user_data, nodes = boot.user_data(cloud, inputs, spot=False), int(inputs["nodes"])
     together: Any = {"Placement": {"GroupName": cloud.name}} if nodes > 1 else {}
-    for _ in attempts(120, "AWS does not know the new role or group yet. Run `up` again."):
+    for _ in attempts(120, "AWS does not know the new role yet. Run `cloudtrain up` again."):
         try:
             made = cloud.ec2_once.run_instances(
                 # The same after a crash, so that a launch is never made twice.

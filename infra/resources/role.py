@@ -5,6 +5,7 @@ import re
 from functools import partial
 
 from cloudtrain.aws_errors import tolerating
+from cloudtrain.infra import s3_links
 from cloudtrain.infra.cloud import Cloud
 from cloudtrain.infra.resources import secrets
 from cloudtrain.infra.resources.patience import patiently
@@ -56,10 +57,9 @@ def allow_reading(cloud: Cloud, addresses: list[str]) -> None:
     """Let a replacement read the `s3://` data by itself, and no other."""
     grants = []
     for address in addresses:
-        bucket, _, key = address.removeprefix("s3://").partition("/")
         # These stand for themselves in a key, but not in a policy.
-        key = re.sub(r"[*?$]", r"${\g<0>}", key)
-        arn, folder = f"arn:{cloud.partition}:s3:::{bucket}", key.rstrip("/") + "/" if key else ""
+        bucket, key, folder = s3_links.split(re.sub(r"[*?$]", r"${\g<0>}", address))
+        arn = f"arn:{cloud.partition}:s3:::{bucket}"
         grants += [_grant(["s3:ListBucket"], arn)]
         grants += [_grant(["s3:GetObject"], f"{arn}/{key}", f"{arn}/{folder}*")]
     if grants:

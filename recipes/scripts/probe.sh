@@ -78,7 +78,7 @@ if type nvidia-smi >/dev/null; then
     while read -r line; do say card "$line"; done <<<"$answer"
     hardware=
   else
-    say driver-error "${answer:-nvidia-smi hangs}"
+    say driver-error "$answer" # empty if it hangs
   fi
 fi
 
