@@ -114,7 +114,9 @@ def _requirements(folder: Path) -> tuple[Guess, Listing]:
         listing = requirements.read(folder / name)
         if listing.lines or (name == "requirements.txt" and (folder / name).is_file()):
             return Guess("requirements", name, "it lists the packages"), listing
-    why = "no requirements.txt or pyproject.toml lists packages: add one if the code needs more"
+    why = "there is no requirements.txt or pyproject.toml: add one if the code needs more"
+    if (folder / "pyproject.toml").is_file():
+        why = "pyproject.toml has no [project] dependencies, or is not valid TOML"
     return Guess("requirements", None, why), Listing()
 
 

@@ -86,3 +86,9 @@ def test_a_template_that_is_left_out_is_named(client):
     client.write("train.py", "import jax")
     assert "the pytorch template is left out" in client("init", "--template", "pytorch").err
     assert "#   provider: aws" in (client.folder / "cloudtrain.yaml").read_text()
+
+
+def test_a_pyproject_that_cant_be_read_is_named(client):
+    client.write("train.py")
+    client.write("pyproject.toml", PROJECT.replace("]", "", 1))
+    assert "or is not valid TOML" in " ".join(client("init").err.split())
