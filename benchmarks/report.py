@@ -44,7 +44,7 @@ def catch_up(outputs):
     return f"{time.process_time() - began:.2f} s"
 
 
-print("| A million steps | Read | Report | Time | Memory | Watcher's CPU to catch up |")
+print("| A million steps | Read | Report | CPU time | Memory | Watcher's CPU to catch up |")
 print("|---|---|---|---|---|---|")
 for name, write in {
     "events, the loss alone": lambda outputs: events(outputs, 0),
@@ -57,11 +57,10 @@ for name, write in {
         write(outputs)
         read = sum(file.stat().st_size for file in outputs.rglob("*"))
         env = os.environ | {"CLOUDTRAIN_HOME": f"{scratch}/state"}
-        began = time.perf_counter()
         command = [sys.executable, "-m", "cloudtrain", "report"]
         process = subprocess.Popen(command, cwd=scratch, env=env, stdout=subprocess.DEVNULL)
-        memory = os.wait4(process.pid, 0)[2].ru_maxrss
-        seconds = time.perf_counter() - began
+        used = os.wait4(process.pid, 0)[2]
+        memory, seconds = used.ru_maxrss, used.ru_utime + used.ru_stime
         size = (outputs / "_cloudtrain/report.html").stat().st_size
         figures = f"{read / 1e6:.0f} MB | {size / 1e6:.2f} MB | {seconds:.1f} s"
         print(f"| {name} | {figures} | {memory / 1e3:.0f} MB | {catch_up(outputs)} |", flush=True)
