@@ -1,4 +1,4 @@
-"""Adding arguments to the user's `run` line, which is bash."""
+"""The user's `run` line, which is bash, and adding arguments to it."""
 
 import re
 import shlex
@@ -28,6 +28,11 @@ def with_checkpoint(command: str, resume_args: Sequence[str], checkpoint: str) -
         )
 
     return _insert(command, " ".join(map(quote, resume_args)))
+
+
+def has_odd_space(command: str) -> bool:
+    """What a web page or a Chinese keyboard gives. In quotes, it may be meant."""
+    return bool(re.search("[\u00a0\u3000]", _QUOTED.sub("", command)))
 
 
 def _insert(command: str, text: str) -> str:

@@ -16,14 +16,6 @@ from cloudtrain.recipes.stacks import Spec
 _CODE = (".py", ".ipynb", ".sh")
 _NOT_ITS_OWN = ("outputs", "venv", "env", "node_modules", "build")
 _MOST_FILES, _MOST_BYTES = 200, 1 << 20
-# Modules and packages that run on a framework, where the code does not name that itself.
-_BUILT_ON = {
-    "pytorch": "torchvision torchaudio lightning pytorch-lightning timm fastai ultralytics trl "
-    "peft diffusers accelerate sentence-transformers transformers",
-    "jax": "jaxlib flax optax equinox haiku dm-haiku",
-    "paddle": "paddlenlp paddleocr paddlex ppdet",
-    "tensorflow": "tf-keras",
-}
 _KERAS_BACKENDS = {"tensorflow": "tensorflow", "torch": "pytorch", "jax": "jax"}
 # A notebook's lines start inside a JSON string.
 _IMPORT = re.compile(r'^[ \t"]*(?:from +(\w+)[\w.]* +import|import +([\w., ]+))', re.M)
@@ -141,9 +133,11 @@ def _signs(sources: list[tuple[str, list[str]]]) -> Iterator[tuple[str, str]]:
             framework = TABLE.frameworks[stack]
             for name in (each for each in names if each in (framework.module, *framework.packages)):
                 yield stack, f"{says} {name}"
-        for stack, users in _BUILT_ON.items():
-            for name in (each for each in names if each in users.split()):
-                yield stack, f"{says} {name}, which runs on {TABLE.frameworks[stack].title}"
+        for stack, framework in sorted(
+            TABLE.frameworks.items(), key=lambda f: f[0] == "tensorflow"
+        ):
+            for name in (each for each in names if each in framework.built_on):
+                yield stack, f"{says} {name}, which runs on {framework.title}"
 
 
 def _keras(sources: list[tuple[str, list[str]]]) -> Iterator[tuple[str, str]]:

@@ -71,6 +71,7 @@ class Framework:
     companions: dict[str, dict[str, str]] = field(default_factory=dict)
     own_extra: str | None = None
     own_index: bool = False
+    built_on: list[str] = field(default_factory=list)
     says_why: str = ""
     cuda_build: str = ""
 

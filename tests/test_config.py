@@ -53,6 +53,8 @@ def load(tmp_path, content):
         ("run: x\nmirrors:\n  pip: https://a\n", 3, "Choose from: pypi"),
         ("name: a\nrun\uff1a x\n", 2, "plain colon"),
         ("run: x\nenv:\n\u00a0\u00a0A: 1\n", 3, "plain spaces"),
+        ("name: a\nrun: python\u00a0train.py\n", 2, "unusual space"),
+        ("run: python -u trian.py\n", 1, "Did you mean `train.py`?"),
         ("run: x\nrun: y\n", 2, "also set on line 1"),
         ("run: x\nenv:\n\tA: 1\n", 3, "not tabs"),
         ("run: x\nenv:\n  MY-NAME: 1\n", 3, "letters, digits"),
@@ -154,3 +156,9 @@ def test_quantities_are_spelt_as_after_a_flag(tmp_path):
     limits = "limits: {time: 2w, idle: 30 min}\n"
     config = load(tmp_path, f"run: x\n{limits}machine: {{provider: aws, disk: 240GiB}}\n")
     assert (config.limits.time, config.limits.idle, config.machine.disk) == (14 * 86400, 1800, 240)
+
+
+def test_a_pyproject_that_is_not_toml_is_refused_before_its_pin_is_lost(client):
+    client.write("pyproject.toml", '[project]\ndependencies\u00a0= ["torch==2.5.1"]\n')
+    client.configure(run="true", stack="pytorch", requirements="pyproject.toml")
+    assert "is not valid TOML" in client("up", "--dry-run", code=2).err

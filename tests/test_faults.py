@@ -188,5 +188,5 @@ def test_names_that_a_windows_disk_cannot_hold_are_not_lost(api, on_ssh, host, m
     api.down()
     home = {path: file[0].decode() for path, file in snapshot(on_ssh.outputs).items() if file}
     assert sorted(home.values()) == sorted(map(ascii, odd))
-    assert len({names._folded(path) for path in home} - {"run"}) == len(odd)
+    assert len({names.fold(path) for path in home} - {"run"}) == len(odd)
     assert {"%6Eul.txt", "end%2E", "%FF", "a%5Cb", "dots.%2E/x", "12%3A30%3F.log"} <= home.keys()

@@ -92,3 +92,9 @@ def test_a_pyproject_that_cant_be_read_is_named(client):
     client.write("train.py")
     client.write("pyproject.toml", PROJECT.replace("]", "", 1))
     assert "or is not valid TOML" in " ".join(client("init").err.split())
+
+
+def test_a_tf1_model_on_the_tf2_stack_is_refused_before_renting(client):
+    client.write("pipeline.config", 'model { ssd { feature_extractor { type: "ssd_old" } } }')
+    client.configure(run="true --pipeline_config_path pipeline.config", stack="object-detection")
+    assert "stack: object-detection-tf1" in " ".join(client("up", "--dry-run", code=2).err.split())

@@ -4,11 +4,13 @@ import contextlib
 import os
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from cloudtrain.commandline import has_odd_space
 from cloudtrain.config.document import Document
 from cloudtrain.config.model import PROVIDER_KEYS, Config, Limits, Machine, Mirrors
 from cloudtrain.errors import UsageError
@@ -129,6 +131,17 @@ def _check_files(config: Config, root: Path) -> None:
                 raise config.error("data", f"{place} overlaps {other}. Give it a place of its own.")
     if config.requirements:
         require("requirements", config.requirements)
+    if (config.requirements or "").endswith(".toml"):
+        try:
+            tomllib.loads((root / str(config.requirements)).read_bytes().decode("utf-8-sig"))
+        except ValueError as error:
+            problem = f"{config.requirements} is not valid TOML ({error}). Correct it."
+            raise config.error("requirements", problem) from None
+    for key in ("run", "setup", "resume_args"):
+        if has_odd_space(getattr(config, key) or ""):
+            raise config.error(
+                key, "bash would not split it at its unusual space. Type a plain one."
+            )
     job = _script_of(config.run) or ""
     if job.endswith(".sh") and (root / job).is_file() and _is_from_windows(root / job):
         raise config.error("run", f"bash can't read {job}. Save it with LF and no BOM.")

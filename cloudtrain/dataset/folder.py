@@ -8,9 +8,9 @@ from pathlib import Path
 
 from cloudtrain.dataset.model import BadInputError
 from cloudtrain.dataset.split import side_of
-from cloudtrain.detection.paths import fold
 from cloudtrain.errors import UsageError
 from cloudtrain.transfer.clutter import is_clutter
+from cloudtrain.transfer.names import fold
 from cloudtrain.transfer.walk import walk
 
 MOST_FILES = 2_000_000

@@ -5,8 +5,8 @@ import posixpath
 from cloudtrain.dataset.folder import Folder, stem
 from cloudtrain.dataset.model import BadInputError, Photo
 from cloudtrain.dataset.split import side_of
-from cloudtrain.detection.paths import fold
 from cloudtrain.errors import UsageError
+from cloudtrain.transfer.names import fold
 
 _LARGEST = 256 << 20
 # In rising order of precedence: scripts that make these often list a photo twice.

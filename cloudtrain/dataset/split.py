@@ -4,7 +4,7 @@ import hashlib
 import posixpath
 import re
 
-from cloudtrain.detection.paths import fold
+from cloudtrain.transfer.names import fold
 
 _SIDES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SIDES |= dict.fromkeys(("val", "valid", "validation", "eval"), "val")

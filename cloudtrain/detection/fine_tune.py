@@ -9,7 +9,8 @@ from cloudtrain.checkpoints.binary import Reader
 from cloudtrain.checkpoints.bundle_index import read_index
 from cloudtrain.checkpoints.interface import BrokenError
 from cloudtrain.console import names_text
-from cloudtrain.detection.paths import PathError, Places, fold, is_within
+from cloudtrain.detection.paths import PathError, Places, is_within
+from cloudtrain.transfer.names import fold
 
 _PART = re.compile(r"\.(index|meta|data-[\d?*]+(-of-[\d?*]+)?)$", re.IGNORECASE)
 # How the first variable names begin in a whole detector, and in a TF2 backbone.

@@ -4,7 +4,6 @@ import glob
 import os
 import posixpath
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
@@ -15,6 +14,7 @@ from cloudtrain.console import names_text
 from cloudtrain.outputs import OWN
 from cloudtrain.transfer.clutter import is_clutter
 from cloudtrain.transfer.ignore import IGNORE_FILE, Upload
+from cloudtrain.transfer.names import fold
 from cloudtrain.transfer.walk import walk
 
 PLACEHOLDER = "PATH_TO_BE_CONFIGURED"
@@ -126,11 +126,6 @@ class Places:
             f"is left out of the upload ({path}). Change {IGNORE_FILE} so that it is included; "
             "a line that starts with ! brings a file or folder back."
         )
-
-
-def fold(name: str) -> str:
-    """A name as Windows and macOS compare it."""
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def is_within(path: str, folder: str) -> bool:

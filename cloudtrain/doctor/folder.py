@@ -82,7 +82,9 @@ def _secrets(findings: Findings, config: Config) -> None:
 def _pipeline(findings: Findings, root: Path, config: Config) -> None:
     from cloudtrain.detection import prepare
 
-    if pipeline := prepare(root, config.run, outputs=config.outputs, provided=config.data):
+    if pipeline := prepare(
+        root, config.run, outputs=config.outputs, provided=config.data, stack=config.stack
+    ):
         findings.add("pipeline", "ok", f"{pipeline.source} and the files that it names")
     else:
         findings.add("pipeline", "skipped", "`run` has no --pipeline_config_path")

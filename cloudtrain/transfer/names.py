@@ -46,12 +46,12 @@ class Disk:
         ordered = sorted(paths)
         # A file gives way to a folder whose name differs only in case.
         folders = {path.rpartition("/")[0] for path in ordered} if self.ignores_case else set()
-        taken = {_folded(f[:end]) for f in folders for end, c in enumerate(f + "/") if c == "/"}
+        taken = {fold(f[:end]) for f in folders for end, c in enumerate(f + "/") if c == "/"}
         renames = {}
         for path in ordered:
             new = _NOT_ON_WINDOWS.sub(_escaped, path) if self.has_windows_rules else path
             new = _NOT_UNICODE.sub(_escaped, new) if self.needs_unicode else new
-            if (key := _folded(new) if self.ignores_case else new) in taken:
+            if (key := fold(new) if self.ignores_case else new) in taken:
                 stem, suffix = os.path.splitext(new)
                 new = (
                     f"{stem}~{hash_block(path.encode(errors='surrogateescape')).hex()[:6]}{suffix}"
@@ -66,5 +66,6 @@ def _escaped(match: re.Match[str]) -> str:
     return "".join(f"%{byte:02X}" for byte in match[0].encode(errors="surrogateescape"))
 
 
-def _folded(path: str) -> str:
+def fold(path: str) -> str:
+    """A name as Windows and macOS compare it."""
     return unicodedata.normalize("NFC", path).casefold()

@@ -55,7 +55,12 @@ def _get_ready(link: Link, config: Config, *, for_export: bool) -> tuple[Checkpo
     """The newest checkpoint, and the launcher's arguments for it."""
     state, nothing = link.state, "There is no checkpoint yet. Run `cloudtrain train` first."
     pipeline = config.stack_spec.row.detection and prepare(
-        state.root, config.run, outputs=config.outputs, provided=config.data, for_export=for_export
+        state.root,
+        config.run,
+        outputs=config.outputs,
+        provided=config.data,
+        stack=config.stack,
+        for_export=for_export,
     )
     if not pipeline:
         raise UsageError(

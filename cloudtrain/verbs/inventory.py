@@ -29,7 +29,6 @@ def inventory(state: State, link: Link | None) -> list[CheckpointInfo]:
 
 
 def _row(each: Checkpoint) -> CheckpointInfo:
-    state = "broken" if each.problem else "complete" if each.verified else "unverified"
     return CheckpointInfo(
-        each.path, each.format, each.step, each.size, state, each.problem, each.resumable
+        each.path, each.format, each.step, each.size, each.state, each.problem, each.resumable
     )

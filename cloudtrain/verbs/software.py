@@ -57,12 +57,7 @@ class Setup:
     def orders(self) -> list[Order]:
         root, wanted = self.link.state.root, self.config.data
         if self.link.provider.in_place:
-            # The user's own copy is here already.
-            wanted = {
-                p: s
-                for p, s in wanted.items()
-                if (root / p).is_symlink() or not (root / p).exists()
-            }
+            wanted = {p: s for p, s in wanted.items() if not data_orders.is_own_copy(root / p)}
         return data_orders.orders(wanted, next(iter(self.config.machine.regions), None))
 
     def install_driver(self, *, yes: bool) -> bool:

@@ -39,7 +39,9 @@ def plan_job(root: Path, config: Config, args: Sequence[str]) -> Planned:
     if config.stack_spec.row.detection:
         from cloudtrain.detection import prepare
 
-        if pipeline := prepare(root, command, outputs=config.outputs, provided=config.data):
+        if pipeline := prepare(
+            root, command, outputs=config.outputs, provided=config.data, stack=config.stack
+        ):
             return Planned(pipeline.command, config.read_secrets(), pipeline.files, pipeline.notes)
     return Planned(command, config.read_secrets())
 
