@@ -45,7 +45,7 @@ def up(on):
         on.ray("down", "--yes", cluster)
         return sample
 
-    yield Row("`up` for a new project", 2, ours, {"ray up": theirs})
+    yield Row("`up` for a new project", 2, ours, {"ray up": theirs}, 2)
 
 
 def edit(on):
@@ -89,7 +89,7 @@ def text(on):
     sources = b"".join(file.read_bytes() for root in roots for file in root.rglob("*.py"))
     stream = io.BytesIO(b"".join(itertools.repeat(sources, 1 + 400_000_000 // len(sources))))
     write_files(folder := on.scratch / "input", 40_000, 8500, stream.read)
-    yield first_upload(on, "40,000 files, 340 MB, source code", 3, folder)
+    yield first_upload(on, "40,000 files, 340 MB, source code", 3, folder)._replace(rounds=2)
 
 
 def checkpoint(on):
