@@ -18,7 +18,7 @@ test-slow: .venv/dev
 bench: .venv/dev
 	"$(BIN)/python" -m benchmarks.speed $(ARGS)
 
-# mypy does not follow the package mapping in pyproject.toml, so it gets the installed layout.
+# These two do not follow the package mapping in pyproject.toml, so they get the installed layout.
 lint: .venv/dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
@@ -26,6 +26,7 @@ lint: .venv/dev
 	cp -Rp infra recipes templates build/typed/cloudtrain/
 	cd build/typed && "$(BIN)/mypy" --strict --config-file ../../pyproject.toml \
 		--cache-dir ../../.mypy_cache --explicit-package-bases cloudtrain
+	cd build/typed && "$(BIN)/lint-imports" --no-cache --no-logo ../../pyproject.toml
 
 .venv/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cloudtrain needs Python 3.11 or newer: try make PYTHON=python3.12")'

@@ -9,8 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from cloudtrain.logs import LogFiles
 from cloudtrain.metrics import Watcher
+from cloudtrain.records.logs import LogFiles
 from tests.samples.metrics.writing import scalar
 
 STEPS = 1_000_000

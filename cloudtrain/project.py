@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cloudtrain import reports
+from cloudtrain.client.workspace import Workspace, find_root
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError, UnreachableError, UsageError, explained
-from cloudtrain.results import (
+from cloudtrain.records.results import (
     CheckpointInfo,
     Down,
     Evaluation,
@@ -22,10 +22,10 @@ from cloudtrain.results import (
     Status,
     Up,
 )
-from cloudtrain.runs import STOP_SECONDS, Run
+from cloudtrain.records.runs import STOP_SECONDS, Run
 from cloudtrain.spending import costs
 from cloudtrain.state import Visit
-from cloudtrain.workspace import Workspace, find_root
+from cloudtrain.wording import summaries
 
 if TYPE_CHECKING:
     from cloudtrain.dataset import Dataset
@@ -57,7 +57,7 @@ class Project:
         console: Console | None = None,
     ) -> "Project":
         """Start a project from a template, or add a config to a folder that has code."""
-        from cloudtrain.scaffold import scaffold
+        from cloudtrain.verbs.scaffold import scaffold
 
         scaffold(_path(path), template, console or Console())
         return cls(path, console)
@@ -137,7 +137,7 @@ class Project:
 
     def fetch(self, *, all: bool = False) -> Fetched:
         """Bring home results and the newest complete checkpoint; with `all`, everything."""
-        from cloudtrain.harvest import Scope
+        from cloudtrain.transfer.harvest import Scope
         from cloudtrain.verbs import fetch
 
         with self._space.changing() as state, self._space.link(state) as link:
@@ -149,7 +149,7 @@ class Project:
                 self.console.say("The machine can't be asked, so this comes from its backup.")
                 origin = backup
             result = fetch.fetch(link, origin, Scope(older_checkpoints=all, leftovers=all))
-        self.console.say(reports.fetched(result))
+        self.console.say(summaries.fetched(result))
         return result
 
     def down(self, *, yes: bool = False, newest: bool = False, discard: bool = False) -> Down:

@@ -12,10 +12,11 @@ from typing import Any
 
 import platformdirs
 
-from cloudtrain import encoding, runs
+from cloudtrain.basics import encoding
+from cloudtrain.basics.files import write_atomically
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.files import write_atomically
-from cloudtrain.runs import Run
+from cloudtrain.records import runs
+from cloudtrain.records.runs import Run
 from cloudtrain.spending.limits import Terms
 
 VERSION = 1

@@ -9,8 +9,8 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from cloudtrain.basics.files import write_atomically
 from cloudtrain.errors import UnreachableError
-from cloudtrain.files import write_atomically
 
 
 def public_key(private_file: Path) -> str:

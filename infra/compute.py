@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 from botocore.exceptions import ClientError
 
-from cloudtrain.aws_errors import code_of, tolerating
+from cloudtrain.basics.aws_errors import code_of, tolerating
 from cloudtrain.infra.cloud import Cloud
 from cloudtrain.infra.failover import CAUSES, Attempt, NoRoomError
 from cloudtrain.infra.resources import group, instance

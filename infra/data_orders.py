@@ -7,7 +7,7 @@ from urllib.parse import urldefrag
 from urllib.request import Request, urlopen
 
 from cloudtrain.errors import UsageError
-from cloudtrain.needs import Download, Order
+from cloudtrain.records.needs import Download, Order
 
 
 def orders(data: dict[str, str], region: str | None) -> list[Order]:

@@ -13,7 +13,7 @@ from pathlib import Path
 import filelock
 from pulumi import automation
 
-from cloudtrain import aws_errors
+from cloudtrain.basics import aws_errors
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra import plugin

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import boto3
 
-from cloudtrain import aws_errors
+from cloudtrain.basics import aws_errors
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra.cloud import TAG, Cloud, instances, where
 from cloudtrain.infra.regions import FALLBACK

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cloudtrain.aws_errors import tolerating
+from cloudtrain.basics.aws_errors import tolerating
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra.cloud import Cloud, where
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import boto3
 from botocore.config import Config
 
-from cloudtrain import aws_errors
+from cloudtrain.basics import aws_errors
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra import prices
 from cloudtrain.infra.cloud import Cloud

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 import boto3
 
-from cloudtrain import aws_errors, state
+from cloudtrain import state
+from cloudtrain.basics import aws_errors
+from cloudtrain.basics.spelling import nearest
 from cloudtrain.config import Config
 from cloudtrain.errors import CloudtrainError, UsageError
 from cloudtrain.infra import catalog, prices
@@ -17,7 +19,6 @@ from cloudtrain.infra.prices import Price
 from cloudtrain.infra.regions import region_names
 from cloudtrain.recipes.compatibility import TABLE, is_model
 from cloudtrain.recipes.stacks import Target
-from cloudtrain.spelling import nearest
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2.type_defs import InstanceTypeInfoTypeDef

@@ -17,7 +17,8 @@ import filelock
 from pulumi.provider.experimental import provider, server
 from pulumi.provider.experimental.property_value import PropertyValue
 
-from cloudtrain import __version__, aws_errors
+from cloudtrain import __version__
+from cloudtrain.basics import aws_errors
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra.cloud import Cloud
 from cloudtrain.infra.resources import KINDS

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from cloudtrain.files import write_atomically
+from cloudtrain.basics.files import write_atomically
 
 if TYPE_CHECKING:  # reading the snapshot needs no boto3
     from cloudtrain.infra.cloud import Cloud

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from botocore.exceptions import BotoCoreError
 
-from cloudtrain import aws_errors
+from cloudtrain.basics import aws_errors
 
 if TYPE_CHECKING:
     import boto3

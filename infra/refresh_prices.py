@@ -7,7 +7,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from cloudtrain import aws_errors
+from cloudtrain.basics import aws_errors
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra import catalog, prices
 from cloudtrain.infra.cloud import Cloud

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import boto3
 
-from cloudtrain import aws_errors
+from cloudtrain.basics import aws_errors
 from cloudtrain.errors import UsageError
 from cloudtrain.infra.cloud import s3_client
 

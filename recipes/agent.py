@@ -12,8 +12,11 @@ from cloudtrain.transfer.manifest import hash_block
 
 _PYTHONS = ((3, 11), (3, 14))
 _PARTS = [
-    ("cloudtrain", "*.py agent/*.py agent/*.sh agent/nodes/*.py checkpoints/*.py"),
-    ("cloudtrain", "metrics/*.py spending/*.py transfer/*.py"),
+    ("cloudtrain", "__init__.py console.py errors.py agent/*.py agent/*.sh agent/nodes/*.py"),
+    (
+        "cloudtrain",
+        "basics/*.py checkpoints/*.py metrics/*.py records/*.py spending/*.py transfer/*.py",
+    ),
 ]
 # A spot machine's replacement runs the recipes on itself.
 _RENTED_PARTS = [

@@ -5,7 +5,7 @@ import tomllib
 from dataclasses import dataclass, field
 from importlib.resources import files
 
-from cloudtrain import encoding
+from cloudtrain.basics import encoding
 
 Version = tuple[int, ...]
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
-from cloudtrain import encoding
+from cloudtrain.basics import encoding
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.needs import Order
 from cloudtrain.recipes.site import Site, Step
+from cloudtrain.records.needs import Order
 from cloudtrain.transfer.manifest import hash_block
 
 _SECONDS = 24 * 3600

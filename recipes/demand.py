@@ -9,10 +9,10 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from cloudtrain.needs import Demand
 from cloudtrain.recipes.compatibility import Framework, dotted, parse_version
 from cloudtrain.recipes.requirements import Listing, package_of
 from cloudtrain.recipes.stacks import Spec, is_within
+from cloudtrain.records.needs import Demand
 
 # The frameworks' own indexes, and their mirrors, have a folder for each kind of build.
 _BUILDS_INDEX = re.compile(r"/(cu\d{3}|cpu|rocm[\d.]*)(/|$)")

@@ -3,13 +3,13 @@
 import contextlib
 from collections.abc import Iterator
 
+from cloudtrain.basics.waiting import attempts
 from cloudtrain.errors import CloudtrainError, UnreachableError
 from cloudtrain.hosts.base import Host, Result
 from cloudtrain.recipes.compatibility import Architecture
 from cloudtrain.recipes.gpu import OR_CPU
 from cloudtrain.recipes.probe import Facts, script
 from cloudtrain.recipes.site import INSTALL_SECONDS, Site, Step
-from cloudtrain.waiting import attempts
 
 _BOOT_ID = ["cat", "/proc/sys/kernel/random/boot_id"]
 _REBOOT_SECONDS = 900

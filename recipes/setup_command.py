@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from cloudtrain.basics.masking import Masker
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.masking import Masker
 from cloudtrain.recipes.environment import Environment
 from cloudtrain.recipes.probe import script
 from cloudtrain.recipes.site import INSTALL_SECONDS, Step

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Protocol
 
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.needs import Needs, Order
 from cloudtrain.recipes import data, detection, driver, gpu, setup_command
 from cloudtrain.recipes.environment import Environment
 from cloudtrain.recipes.site import Site, Step
 from cloudtrain.recipes.stacks import Stack, choose_stack, parse_stack
+from cloudtrain.records.needs import Needs, Order
 
 
 class SetupWatcher(Protocol):

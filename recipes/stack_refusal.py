@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from cloudtrain.needs import Demand
 from cloudtrain.recipes.compatibility import TABLE, Framework, Release, Version, span
+from cloudtrain.records.needs import Demand
 
 if TYPE_CHECKING:
     from cloudtrain.recipes.stacks import Spec, Target

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from typing import NamedTuple
 
-from cloudtrain.needs import Demand
+from cloudtrain.basics.spelling import nearest
 from cloudtrain.recipes.compatibility import (
     TABLE,
     Architecture,
@@ -17,7 +17,7 @@ from cloudtrain.recipes.compatibility import (
     span,
 )
 from cloudtrain.recipes.stack_refusal import StackError, alternatives, obstacle, quoted, refusal
-from cloudtrain.spelling import nearest
+from cloudtrain.records.needs import Demand
 
 _ANY_PYTHON: tuple[Version, Version] = ((3, 7), (3, 14))
 

@@ -8,7 +8,7 @@ import pytest
 
 from cloudtrain import Project
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.results import MachineStatus
+from cloudtrain.records.results import MachineStatus
 from cloudtrain.verbs import bench
 from tests import real_detection
 from tests.real_frameworks import tensorflow_python

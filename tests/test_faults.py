@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from cloudtrain import CloudtrainError
-from cloudtrain.bars import BarThinner
-from cloudtrain.masking import Masker
+from cloudtrain.basics.bars import BarThinner
+from cloudtrain.basics.masking import Masker
 from cloudtrain.transfer import ignore, names
 from tests.client import Client, snapshot, wait_for_output, work_folder
 from tests.rig.waiting import wait_for

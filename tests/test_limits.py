@@ -61,7 +61,7 @@ def test_a_budget_saves_backs_up_and_stops_and_only_a_higher_one_goes_on(on_aws,
     assert "--budget" in on_aws("up", "--yes", code=2).err
     done = on_aws.json("down")
     assert done["spent"] == status["spend"]["spent"]
-    assert done["download_cost"] == pytest.approx(0.09 * done["bytes"] / 2**30)
+    assert done["download_cost"] == pytest.approx(0.09 * done["size"] / 2**30)
     assert on_aws.steps()[-1] == 4 and (on_aws.outputs / "note").exists()
     assert not calls(rig, "StartInstances") and rig.leftovers() == []
 

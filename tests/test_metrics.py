@@ -9,9 +9,9 @@ import tracemalloc
 
 import pytest
 
-from cloudtrain.logs import LogFiles
 from cloudtrain.metrics import Watcher, last_logged_step
-from cloudtrain.results import Progress
+from cloudtrain.records.logs import LogFiles
+from cloudtrain.records.results import Progress
 from tests.client import SAMPLES
 from tests.samples.metrics.writing import framed, scalar
 

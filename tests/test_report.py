@@ -12,11 +12,12 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from cloudtrain import Project, encoding
+from cloudtrain import Project
+from cloudtrain.basics import encoding
 from cloudtrain.errors import CloudtrainError, UsageError
-from cloudtrain.lineage import Lineage
-from cloudtrain.notes import Notes
-from cloudtrain.runs import Run
+from cloudtrain.records.lineage import Lineage
+from cloudtrain.records.notes import Notes
+from cloudtrain.records.runs import Run
 from tests.client import SAMPLES
 from tests.samples.metrics.writing import scalar
 

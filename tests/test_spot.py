@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.harvest import Harvest
 from cloudtrain.transfer.bucket import Bucket, Snapshot
+from cloudtrain.transfer.harvest import Harvest
 from tests.client import wait_for_output
 from tests.on_aws import bucket_name, calls, instance, living, on, wait_for_backup, wait_until_off
 from tests.rig.waiting import wait_for

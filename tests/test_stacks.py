@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from cloudtrain import encoding
+from cloudtrain.basics import encoding
 from cloudtrain.config import load_config
 from cloudtrain.errors import UsageError
-from cloudtrain.needs import Needs
 from cloudtrain.recipes.compatibility import TABLE
 from cloudtrain.recipes.stacks import Target, choose_stack, parse_stack
+from cloudtrain.records.needs import Needs
 from cloudtrain.verbs.software import needs
 from tests.test_software import index
 

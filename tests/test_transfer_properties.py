@@ -10,14 +10,14 @@ import zipfile
 import pytest
 import zstandard
 
-from cloudtrain import encoding
 from cloudtrain.agent import rpc
+from cloudtrain.basics import encoding
 from cloudtrain.errors import CloudtrainError, explained
-from cloudtrain.harvest import Harvest
-from cloudtrain.runs import Run
+from cloudtrain.records.runs import Run
 from cloudtrain.transfer import cutting
 from cloudtrain.transfer.bucket import Bucket, Snapshot
 from cloudtrain.transfer.engine import send
+from cloudtrain.transfer.harvest import Harvest
 from cloudtrain.transfer.manifest import PIECE_SIZE
 from cloudtrain.transfer.staging import Staging
 from cloudtrain.transfer.tree import Tree

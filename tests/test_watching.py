@@ -10,8 +10,8 @@ import urllib.request
 import psutil
 import pytest
 
-from cloudtrain import outlook
-from cloudtrain.results import Progress
+from cloudtrain.records.results import Progress
+from cloudtrain.wording import outlook
 from tests import tools
 from tests.client import SAMPLES, wait_for_output
 from tests.on_aws import stop_after_final_backup

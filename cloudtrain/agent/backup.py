@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 
-from cloudtrain import checkpoints, encoding
+from cloudtrain import checkpoints
 from cloudtrain.agent import bequest, meter
 from cloudtrain.agent.gather import gather
 from cloudtrain.agent.health import BackupHealth
@@ -13,12 +13,13 @@ from cloudtrain.agent.journal import RunFolder, exclusive
 from cloudtrain.agent.launch import Job
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.rental import Rental
+from cloudtrain.basics import encoding
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.harvest import EVERYTHING, Harvest
-from cloudtrain.runs import Run
+from cloudtrain.records.runs import Run
 from cloudtrain.spending import books
 from cloudtrain.transfer.bucket import Bucket, Snapshot
 from cloudtrain.transfer.engine import send
+from cloudtrain.transfer.harvest import EVERYTHING, Harvest
 from cloudtrain.transfer.manifest import Manifest
 from cloudtrain.transfer.tree import Tree
 

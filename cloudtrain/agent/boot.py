@@ -12,7 +12,7 @@ from cloudtrain.agent import activity, environment, meter, processes
 from cloudtrain.agent.journal import exclusive
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.rental import Rental
-from cloudtrain.files import write_atomically
+from cloudtrain.basics.files import write_atomically
 
 # The client needs a moment after a boot, however short the idle limit is.
 _BOOT_HOLD = 120

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import urlsplit
 
-from cloudtrain import encoding
 from cloudtrain.agent.journal import exclusive
 from cloudtrain.agent.place import Place
-from cloudtrain.console import size_text
+from cloudtrain.basics import encoding
+from cloudtrain.basics.words import size_text
 from cloudtrain.errors import CloudtrainError, explained
-from cloudtrain.needs import Download, Order
+from cloudtrain.records.needs import Download, Order
 from cloudtrain.transfer.tree import check_path
 
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")

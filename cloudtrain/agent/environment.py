@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
 
-from cloudtrain import encoding
 from cloudtrain.agent.place import Place
+from cloudtrain.basics import encoding
 
 _VERSION = 1
 

@@ -4,13 +4,15 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from cloudtrain import checkpoints, encoding, outputs
+from cloudtrain import checkpoints
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.unfinished import unfinished
-from cloudtrain.files import write_atomically
-from cloudtrain.harvest import Harvest, Scope
-from cloudtrain.lineage import Lineage
+from cloudtrain.basics import encoding
+from cloudtrain.basics.files import write_atomically
+from cloudtrain.records import outputs
+from cloudtrain.records.lineage import Lineage
 from cloudtrain.transfer.clutter import is_clutter
+from cloudtrain.transfer.harvest import Harvest, Scope
 from cloudtrain.transfer.manifest import Contents, Manifest
 from cloudtrain.transfer.tree import Tree
 from cloudtrain.transfer.walk import Listing, scan, signature, walk

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from cloudtrain.results import GpuUse
+from cloudtrain.records.results import GpuUse
 
 _QUERY = "--query-gpu=index,name,utilization.gpu,memory.used,memory.total"
 _SECONDS = 10

@@ -12,7 +12,7 @@ from cloudtrain.agent.journal import RunFolder
 from cloudtrain.agent.meter import Meter, backstop_file
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.rental import Rental
-from cloudtrain.runs import STOP_SECONDS
+from cloudtrain.records.runs import STOP_SECONDS
 from cloudtrain.spending import limits
 from cloudtrain.spending.limits import Outcome
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from cloudtrain import encoding
 from cloudtrain.agent.place import Place
+from cloudtrain.basics import encoding
 
 _VERSION = 1
 

@@ -9,16 +9,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from cloudtrain import checkpoints, encoding, notes, outputs, runs
+from cloudtrain import checkpoints
 from cloudtrain.agent import processes, safeguard, shelter
 from cloudtrain.agent.nodes import awaited, spare
 from cloudtrain.agent.place import Place
+from cloudtrain.basics import encoding
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.logs import LogFiles
 from cloudtrain.metrics import last_logged_step
-from cloudtrain.notes import Notes
-from cloudtrain.results import Progress
-from cloudtrain.runs import Run
+from cloudtrain.records import notes, outputs, runs
+from cloudtrain.records.logs import LogFiles
+from cloudtrain.records.notes import Notes
+from cloudtrain.records.results import Progress
+from cloudtrain.records.runs import Run
 
 _KILL_WAIT = 600
 # The supervisor checks the last checkpoint, and may have to gather it from other nodes.

@@ -7,19 +7,21 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from cloudtrain import checkpoints, encoding, outputs
+from cloudtrain import checkpoints
 from cloudtrain.agent import environment, safeguard, shelter
 from cloudtrain.agent.journal import RunFolder
 from cloudtrain.agent.nodes import awaited
 from cloudtrain.agent.nodes.team import Team
 from cloudtrain.agent.place import Place
+from cloudtrain.basics import encoding
+from cloudtrain.basics.commandline import with_checkpoint
+from cloudtrain.basics.files import write_atomically
 from cloudtrain.checkpoints import Checkpoint
-from cloudtrain.commandline import with_checkpoint
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.files import write_atomically
-from cloudtrain.needs import Needs
-from cloudtrain.notes import Notes
-from cloudtrain.runs import Run
+from cloudtrain.records import outputs
+from cloudtrain.records.needs import Needs
+from cloudtrain.records.notes import Notes
+from cloudtrain.records.runs import Run
 
 
 @dataclass

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TextIO
 
 from cloudtrain.agent import processes
+from cloudtrain.basics.waiting import attempts
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.waiting import attempts
 
 
 def take(file: Path, client: str) -> TextIO:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import psutil
 
-from cloudtrain import encoding
 from cloudtrain.agent import processes
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.rental import Rental
-from cloudtrain.files import write_atomically
+from cloudtrain.basics import encoding
+from cloudtrain.basics.files import write_atomically
 from cloudtrain.spending import limits
 from cloudtrain.spending.limits import Account, Stint, Terms
 

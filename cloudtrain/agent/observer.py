@@ -11,9 +11,9 @@ from cloudtrain.agent import environment, gpu_use
 from cloudtrain.agent.journal import RunFolder
 from cloudtrain.checkpoints import Checkpoint, newest
 from cloudtrain.metrics import Watcher
-from cloudtrain.notes import Notes
-from cloudtrain.results import GpuUse
-from cloudtrain.runs import Run
+from cloudtrain.records.notes import Notes
+from cloudtrain.records.results import GpuUse
+from cloudtrain.records.runs import Run
 
 _LOOK_EVERY = 2
 _CPU_PER_LOOK = 0.05

@@ -4,9 +4,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from cloudtrain import checkpoints, outputs
+from cloudtrain import checkpoints
 from cloudtrain.agent.nodes import awaited
-from cloudtrain.files import write_atomically
+from cloudtrain.basics.files import write_atomically
+from cloudtrain.records import outputs
 from cloudtrain.transfer.staging import Staging
 from cloudtrain.transfer.tree import Tree
 

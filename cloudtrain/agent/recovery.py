@@ -23,7 +23,7 @@ from cloudtrain.recipes import uv
 from cloudtrain.recipes.probe import probe
 from cloudtrain.recipes.site import Site
 from cloudtrain.recipes.software import Software
-from cloudtrain.runs import RunState
+from cloudtrain.records.runs import RunState
 
 
 class _ThisMachine(LocalHost):

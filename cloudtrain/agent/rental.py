@@ -7,8 +7,8 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cloudtrain import encoding
 from cloudtrain.agent.place import Place
+from cloudtrain.basics import encoding
 
 if TYPE_CHECKING:
     from cloudtrain.infra.cloud import Cloud

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from cloudtrain import outputs
 from cloudtrain.agent import meter
 from cloudtrain.agent.journal import RunFolder
 from cloudtrain.agent.launch import Job, hand_over
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.rental import Rental
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.logs import LogFiles
-from cloudtrain.runs import Run
+from cloudtrain.records import outputs
+from cloudtrain.records.logs import LogFiles
+from cloudtrain.records.runs import Run
 from cloudtrain.spending import books
 from cloudtrain.transfer.bucket import Bucket
 from cloudtrain.transfer.engine import send

@@ -3,15 +3,18 @@
 import io
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, get_type_hints
 
-from cloudtrain import encoding
+from cloudtrain.basics import encoding
 from cloudtrain.errors import CloudtrainError, UsageError, explain
 
 GREETING = b"\0cloudtrain agent\0"
+# A stream has a shorter deadline of its own. This one allows for hashing a full disk.
+ANSWER_SECONDS = 6 * 3600
 
 
 def frame(message: object) -> bytes:
@@ -75,6 +78,45 @@ def _answer(service: object, name: str, arguments: list[object]) -> tuple[int, o
         return 1, explain(error, "the machine")
     except Exception:
         return 1, f"The agent failed; please report this:\n{traceback.format_exc()}"
+
+
+class Caller:
+    """Calls the methods of a `kind` that is served at a stream's other end.
+
+    Several threads may call at once; a request need not wait for the answer before it.
+    """
+
+    def __init__(
+        self,
+        kind: type,
+        send: Callable[[bytes], object],
+        read: Callable[[int], bytes],
+        lost: Callable[[], Exception],
+    ) -> None:
+        self._kind = kind
+        self._send = send
+        self._read = read
+        self._lost = lost
+        self._sending = threading.Lock()
+        self._last_answered = threading.Event()
+        self._last_answered.set()
+
+    def __getattr__(self, name: str) -> Callable[..., object]:
+        return partial(self._call, name)
+
+    def _call(self, name: str, *arguments: object) -> object:
+        request, answered = frame((name, arguments)), threading.Event()
+        try:
+            with self._sending:
+                turn, self._last_answered = self._last_answered, answered
+                self._send(request)
+            del request
+            turn.wait(ANSWER_SECONDS)
+            return result(read_frame(self._read), signature(getattr(self._kind, name))[1])
+        except (OSError, EOFError, ValueError) as error:
+            raise self._lost() from error
+        finally:
+            answered.set()
 
 
 def result(reply: Any, kind: Any) -> Any:

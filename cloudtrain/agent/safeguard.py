@@ -5,10 +5,11 @@ import re
 import shutil
 from pathlib import Path
 
-from cloudtrain import checkpoints, outputs
+from cloudtrain import checkpoints
 from cloudtrain.agent.place import Place
 from cloudtrain.checkpoints import Checkpoint, naming
-from cloudtrain.runs import Run
+from cloudtrain.records import outputs
+from cloudtrain.records.runs import Run
 from cloudtrain.transfer.walk import signature
 
 

@@ -6,8 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-from cloudtrain.logs import LogFiles
-from cloudtrain.masking import Masker
+from cloudtrain.basics.masking import Masker
+from cloudtrain.records.logs import LogFiles
 
 _FILE_SIZE = 64 << 20
 # Besides the first, which says how the run began.

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TextIO
 
-from cloudtrain import encoding, outputs
 from cloudtrain.agent import activity, boot, environment, gather, launch, lock, meter, stop_command
 from cloudtrain.agent.health import BackupHealth
 from cloudtrain.agent.journal import RunFolder
@@ -14,13 +13,15 @@ from cloudtrain.agent.nodes import meeting
 from cloudtrain.agent.nodes.share import Share
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.rental import Rental
+from cloudtrain.basics import encoding
 from cloudtrain.checkpoints import Checkpoint
-from cloudtrain.harvest import Harvest, Scope
-from cloudtrain.lineage import Lineage
-from cloudtrain.logs import Part
-from cloudtrain.results import Progress
-from cloudtrain.runs import Run
+from cloudtrain.records import outputs
+from cloudtrain.records.lineage import Lineage
+from cloudtrain.records.logs import Part
+from cloudtrain.records.results import Progress
+from cloudtrain.records.runs import Run
 from cloudtrain.spending.limits import Account, Terms
+from cloudtrain.transfer.harvest import Harvest, Scope
 from cloudtrain.transfer.manifest import (
     Contents,
     Entry,

@@ -5,8 +5,8 @@ import os
 import shutil
 from pathlib import Path
 
-from cloudtrain import outputs
 from cloudtrain.agent.place import Place
+from cloudtrain.records import outputs
 
 
 def build(place: Place) -> None:

@@ -19,7 +19,7 @@ from cloudtrain.agent.rental import Rental
 from cloudtrain.agent.safeguard import RestartWatch
 from cloudtrain.agent.scribe import Scribe
 from cloudtrain.checkpoints import Checkpoint
-from cloudtrain.runs import STOP_SECONDS, RunState
+from cloudtrain.records.runs import STOP_SECONDS, RunState
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LEFTOVER_GRACE = 10

@@ -8,8 +8,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from cloudtrain.basics.files import write_atomically
 from cloudtrain.checkpoints import naming
-from cloudtrain.files import write_atomically
 
 LATEST = "model_checkpoint_path"
 KEPT = "all_model_checkpoint_paths"

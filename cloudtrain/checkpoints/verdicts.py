@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cloudtrain.files import write_atomically
+from cloudtrain.basics.files import write_atomically
 
 # Raise it whenever a check would judge the same bytes differently.
 VERSION = 4

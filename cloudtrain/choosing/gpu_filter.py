@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from cloudtrain.basics.spelling import nearest
 from cloudtrain.errors import UsageError
 from cloudtrain.infra import catalog
 from cloudtrain.infra.catalog import Specification
-from cloudtrain.spelling import nearest
 from cloudtrain.spending.quantities import from_flag, parse_gigabytes, parse_number
 
 

@@ -40,7 +40,7 @@ def project(json: bool = False, id: str | None = None) -> "Project":
 
 def show(result: object, json: bool, words: str | None = None) -> None:
     if json:
-        from cloudtrain.encoding import to_json
+        from cloudtrain.basics.encoding import to_json
 
         print(to_json(result))
     elif words:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from cloudtrain import reports
 from cloudtrain.cli.app import Json, app, project, show
+from cloudtrain.wording import summaries
 
 
 @app.command()
@@ -31,14 +31,14 @@ def dataset(
     result = Project.dataset(
         source, out, format=format, validation=validation, seed=seed, skip_bad=skip_bad
     )
-    show(result, json, reports.dataset(result))
+    show(result, json, summaries.dataset(result))
 
 
 @app.command()
 def evaluate(json: Json = False) -> None:
     """Measure an Object Detection API model's mAP."""
     result = project(json).evaluate()
-    show(result, json, reports.evaluation(result))
+    show(result, json, summaries.evaluation(result))
 
 
 @app.command()
@@ -53,4 +53,4 @@ def export(
 ) -> None:
     """Write an Object Detection API model for an app."""
     result = project(json).export(format, image)
-    show(result, json, reports.export(result))
+    show(result, json, summaries.export(result))

@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from cloudtrain.cli.app import Detach, Extra, Id, Json, Yes, app, project, show
-from cloudtrain.runs import STOP_SECONDS, Run
+from cloudtrain.records.runs import STOP_SECONDS, Run
 
 Time = Annotated[str | None, typer.Option(metavar="T", help="A new time limit, from now: 12h.")]
 Budget = Annotated[str | None, typer.Option(metavar="N", help="A new budget, in total: 30.")]

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from cloudtrain import reports
 from cloudtrain.cli.app import Id, Json, app, project, show
 from cloudtrain.errors import UsageError
+from cloudtrain.wording import summaries
 
 
 @app.command()
@@ -31,17 +31,17 @@ def status(
         from cloudtrain.project import Project
 
         machines = Project.status_all()
-        show(machines, json, reports.machines(machines))
+        show(machines, json, summaries.machines(machines))
         return
     result = project(json, id).status()
-    show(result, json, reports.status(result))
+    show(result, json, summaries.status(result))
 
 
 @app.command()
 def checkpoints(json: Json = False) -> None:
     """List the checkpoints, where they are and if they are whole."""
     result = project(json).checkpoints()
-    show(result, json, reports.checkpoints(result))
+    show(result, json, summaries.checkpoints(result))
 
 
 @app.command()
@@ -111,15 +111,15 @@ def report(
 def _watch(json: bool, id: str | None) -> None:
     updates = project(json, id).watch()
     if json or not sys.stdout.isatty():
-        from cloudtrain.encoding import to_json
+        from cloudtrain.basics.encoding import to_json
 
         for each in updates:
-            print(to_json(each, indent=None) if json else f"{reports.status(each)}\n", flush=True)
+            print(to_json(each, indent=None) if json else f"{summaries.status(each)}\n", flush=True)
         return
     from rich.live import Live
     from rich.text import Text
 
     first = next(updates)  # before the display, since it may ask for a password
-    with Live(Text(reports.status(first)), auto_refresh=False, redirect_stdout=False) as live:
+    with Live(Text(summaries.status(first)), auto_refresh=False, redirect_stdout=False) as live:
         for each in updates:
-            live.update(Text(reports.status(each)), refresh=True)
+            live.update(Text(summaries.status(each)), refresh=True)

@@ -10,11 +10,11 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from cloudtrain.commandline import has_odd_space
+from cloudtrain.basics.commandline import has_odd_space
+from cloudtrain.basics.spelling import nearest
 from cloudtrain.config.document import Document
 from cloudtrain.config.model import PROVIDER_KEYS, Config, Limits, Machine, Mirrors
 from cloudtrain.errors import UsageError
-from cloudtrain.spelling import nearest
 
 _SECTIONS: dict[str, type[BaseModel]] = {
     "": Config,

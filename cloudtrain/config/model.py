@@ -19,13 +19,13 @@ from pydantic import (
     StringConstraints,
 )
 
+from cloudtrain.basics.spelling import nearest
 from cloudtrain.config.document import Document
 from cloudtrain.errors import UsageError
 from cloudtrain.hosts.address import parse_address
-from cloudtrain.needs import Demand
 from cloudtrain.recipes.stack_refusal import StackError
 from cloudtrain.recipes.stacks import Spec, Stack, Target, choose_stack, parse_stack
-from cloudtrain.spelling import nearest
+from cloudtrain.records.needs import Demand
 from cloudtrain.spending.money import parse_money
 from cloudtrain.spending.quantities import parse_duration, parse_gigabytes
 

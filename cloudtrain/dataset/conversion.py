@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from cloudtrain.console import Console, count_text
+from cloudtrain.basics.spelling import nearest
+from cloudtrain.basics.words import count_text
+from cloudtrain.console import Console
 from cloudtrain.dataset import boxes, coco, images, output, records, voc, yolo
 from cloudtrain.dataset.folder import Folder
 from cloudtrain.dataset.labels import Labels
@@ -16,7 +18,6 @@ from cloudtrain.dataset.model import Annotations, BadInputError, Counts, Dataset
 from cloudtrain.dataset.photo_lists import given_sides
 from cloudtrain.dataset.split import split
 from cloudtrain.errors import UsageError, explained
-from cloudtrain.spelling import nearest
 
 T = TypeVar("T")
 R = TypeVar("R")

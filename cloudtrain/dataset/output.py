@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cloudtrain.console import names_text
+from cloudtrain.basics.words import names_text
 from cloudtrain.dataset.records import is_ours
 from cloudtrain.errors import UsageError
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from cloudtrain.detection import textformat
 from cloudtrain.detection.textformat import Field
 from cloudtrain.errors import UsageError
-from cloudtrain.outputs import OWN
+from cloudtrain.records.outputs import OWN
 from cloudtrain.transfer.clutter import is_clutter
 from cloudtrain.transfer.walk import walk
 

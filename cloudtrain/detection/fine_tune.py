@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from cloudtrain.basics.words import names_text
 from cloudtrain.checkpoints.binary import Reader
 from cloudtrain.checkpoints.bundle_index import read_index
 from cloudtrain.checkpoints.interface import BrokenError
-from cloudtrain.console import names_text
 from cloudtrain.detection.paths import PathError, Places, is_within
 from cloudtrain.transfer.names import fold
 

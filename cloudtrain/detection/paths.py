@@ -10,8 +10,8 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from cloudtrain.console import names_text
-from cloudtrain.outputs import OWN
+from cloudtrain.basics.words import names_text
+from cloudtrain.records.outputs import OWN
 from cloudtrain.transfer.clutter import is_clutter
 from cloudtrain.transfer.ignore import IGNORE_FILE, Upload
 from cloudtrain.transfer.names import fold

@@ -14,7 +14,7 @@ from cloudtrain.detection.paths import PathError, Places, is_within
 from cloudtrain.detection.record_paths import plain_files
 from cloudtrain.detection.review import Review
 from cloudtrain.errors import UsageError, explained
-from cloudtrain.outputs import OWN
+from cloudtrain.records.outputs import OWN
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from cloudtrain.console import names_text
+from cloudtrain.basics.words import names_text
 from cloudtrain.detection.paths import SHARD, PathError, Places, matching
 
 _COUNT = re.compile(r"@(\d{1,5})(?=(\.\w+)?$)")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
+from cloudtrain.basics.spelling import nearest
 from cloudtrain.detection import textformat
 from cloudtrain.detection.adopt import written_for_tf1
 from cloudtrain.detection.fine_tune import Kind, locate_checkpoint, read_kind
@@ -13,7 +14,6 @@ from cloudtrain.detection.paths import PathError, Places, is_within
 from cloudtrain.detection.record_paths import locate_records, plain_files
 from cloudtrain.detection.textformat import Field, quote
 from cloudtrain.errors import UsageError
-from cloudtrain.spelling import nearest
 
 _READERS = ("train_input_reader", "eval_input_reader")
 _SECTIONS = ("model", "train_config", "eval_config", "graph_rewriter", *_READERS)

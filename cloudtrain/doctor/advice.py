@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from cloudtrain.doctor.survey import About
 from cloudtrain.recipes.compatibility import parse_version
+from cloudtrain.recipes.survey import About
 
 
 class Problem(NamedTuple):

@@ -8,8 +8,8 @@ from botocore.exceptions import ClientError
 
 from cloudtrain.config import Config
 from cloudtrain.doctor import permissions
+from cloudtrain.doctor.deadline import asking_aws
 from cloudtrain.doctor.findings import Findings
-from cloudtrain.doctor.running import asking_aws
 from cloudtrain.infra import failover, offers
 from cloudtrain.infra.cloud import TAG, Cloud, instances, where
 from cloudtrain.infra.offers import Offer

@@ -8,9 +8,9 @@ import tempfile
 from cloudtrain.doctor import framework, hardware
 from cloudtrain.doctor.findings import Findings
 from cloudtrain.doctor.hardware import DRIVER_SECONDS
-from cloudtrain.doctor.running import Python, run_here
 from cloudtrain.hosts.local import LocalHost
 from cloudtrain.recipes.probe import HANGS, NVIDIA, Facts, parse_cards, probe
+from cloudtrain.recipes.running import Python, run_here
 
 _RENT = "To train on a rented GPU, start with `cloudtrain init`."
 _ADAPTERS = {

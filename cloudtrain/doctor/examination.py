@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from cloudtrain.client.workspace import find_root
 from cloudtrain.console import Console
 from cloudtrain.doctor.findings import Diagnosis, Findings
 from cloudtrain.errors import UsageError
-from cloudtrain.workspace import find_root
 
 
 def examine(path: Path, console: Console) -> Diagnosis:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from cloudtrain.basics.words import count_text, names_text, size_text
 from cloudtrain.config import Config, load_config
 from cloudtrain.config.document import Document
 from cloudtrain.config.load import check_machine
-from cloudtrain.console import count_text, names_text, size_text
+from cloudtrain.doctor.deadline import asking_aws
 from cloudtrain.doctor.findings import Findings
-from cloudtrain.doctor.running import asking_aws
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra.data_orders import download_size, is_own_copy, orders
 from cloudtrain.state import CONFIG_FILE

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from cloudtrain.console import count_text
+from cloudtrain.basics.words import count_text
 from cloudtrain.doctor import advice, hardware, wheel
 from cloudtrain.doctor import tensorflow_libraries as libraries
 from cloudtrain.doctor.advice import Problem
 from cloudtrain.doctor.findings import Findings, Verdict
-from cloudtrain.doctor.running import Python, last_words
-from cloudtrain.doctor.survey import About, Devices, Library, NoAnswerError, ask, describe
 from cloudtrain.recipes.compatibility import TABLE, Framework, parse_version
 from cloudtrain.recipes.probe import Facts, script_text
+from cloudtrain.recipes.running import Python, last_words
 from cloudtrain.recipes.stacks import Stack, is_within
+from cloudtrain.recipes.survey import About, Devices, Library, NoAnswerError, ask, describe
 
 _IMPORT_SECONDS = 180
 # The driver may first have to compile the framework's code for a new GPU.

@@ -3,9 +3,9 @@
 import re
 
 from cloudtrain.doctor.findings import Findings
-from cloudtrain.doctor.running import Runner
 from cloudtrain.recipes.compatibility import dotted
 from cloudtrain.recipes.probe import Card, Facts, counted
+from cloudtrain.recipes.running import Runner
 
 DRIVER_SECONDS = 10
 # In MiB, what a second process needs for a context, cuDNN and XLA.

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cloudtrain import __version__, state
-from cloudtrain.console import size_text
+from cloudtrain.basics.words import size_text
 from cloudtrain.doctor.findings import Findings
-from cloudtrain.doctor.running import run_here
 from cloudtrain.infra.regions import in_china
+from cloudtrain.recipes.running import run_here
 
 if TYPE_CHECKING:
     from cloudtrain.config import Config

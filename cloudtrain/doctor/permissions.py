@@ -6,10 +6,10 @@ from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from cloudtrain.aws_errors import DENIED, code_of, message_of
+from cloudtrain.basics.aws_errors import DENIED, code_of, message_of
 from cloudtrain.config import Config
+from cloudtrain.doctor.deadline import asking_aws
 from cloudtrain.doctor.findings import Findings
-from cloudtrain.doctor.running import asking_aws
 from cloudtrain.infra.cloud import Cloud, where
 from cloudtrain.infra.failover import CAUSES, quota_for
 from cloudtrain.infra.offers import Offer

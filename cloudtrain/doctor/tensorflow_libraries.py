@@ -1,8 +1,8 @@
 """The CUDA and cuDNN libraries that a TensorFlow loads, and what to do about each it can't."""
 
 from cloudtrain.doctor import advice, wheel
-from cloudtrain.doctor.survey import About, Library
 from cloudtrain.recipes.compatibility import Version, dotted, parse_version
+from cloudtrain.recipes.survey import About, Library
 
 _NAMES = ("cudart", "cublas", "cufft", "cusolver", "cusparse")
 # The number in each one's file name, from the CUDA on the left onwards.

@@ -4,7 +4,7 @@ import os
 import re
 from itertools import groupby, zip_longest
 
-from cloudtrain.console import count_text, wrapped
+from cloudtrain.basics.words import count_text, wrapped
 from cloudtrain.doctor.findings import Diagnosis
 from cloudtrain.state import CONFIG_FILE
 

@@ -4,20 +4,21 @@ import contextlib
 import posixpath
 from itertools import pairwise
 
+from cloudtrain.basics.words import size_text
+from cloudtrain.client.link import Link
+from cloudtrain.client.session import NoAgentError, Session
 from cloudtrain.config import Config, Machine
-from cloudtrain.console import size_text
 from cloudtrain.doctor import framework, hardware
+from cloudtrain.doctor.deadline import asking_aws
 from cloudtrain.doctor.findings import Findings
 from cloudtrain.doctor.laptop import FULL, TIGHT
-from cloudtrain.doctor.running import Python, Runner, asking_aws, runner_on
 from cloudtrain.errors import CloudtrainError, UnreachableError
 from cloudtrain.infra.data_orders import is_own_copy
-from cloudtrain.link import Link
 from cloudtrain.recipes import driver, gpu
 from cloudtrain.recipes.probe import Facts, UnwritableError, probe
+from cloudtrain.recipes.running import Python, Runner, runner_on
 from cloudtrain.recipes.site import Site
 from cloudtrain.recipes.stacks import Stack
-from cloudtrain.session import NoAgentError, Session
 from cloudtrain.state import MachineRecord, State
 from cloudtrain.verbs.software import fingerprint
 

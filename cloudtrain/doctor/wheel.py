@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from cloudtrain.doctor.advice import Problem
-from cloudtrain.doctor.survey import About
 from cloudtrain.recipes.compatibility import (
     Architecture,
     Framework,
@@ -14,6 +13,7 @@ from cloudtrain.recipes.compatibility import (
     span,
 )
 from cloudtrain.recipes.probe import Facts
+from cloudtrain.recipes.survey import About
 
 # For builds that the table lacks: each CUDA's oldest driver, from the table's own source.
 _OLDEST_DRIVER = {9: 384, 10: 410, 11: 450, 12: 525, 13: 580}

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cloudtrain.files import write_atomically
+from cloudtrain.basics.files import write_atomically
 from cloudtrain.hosts.ssh_config import Route
 
 

@@ -11,7 +11,7 @@ from cloudtrain.metrics.events import scalars
 from cloudtrain.metrics.records import Records
 from cloudtrain.metrics.tags import Rank, counts_epochs, loss_rank
 from cloudtrain.metrics.trace import Pace, Trace
-from cloudtrain.results import Progress
+from cloudtrain.records.results import Progress
 
 # A backlog is sampled at so many places, and only its last records are all read.
 _SAMPLES = 60

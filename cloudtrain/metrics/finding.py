@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from cloudtrain import outputs
 from cloudtrain.metrics.budget import Budget
 from cloudtrain.metrics.table_tail import TABLE
+from cloudtrain.records import outputs
 
 _DEEPEST = 12
 _GLANCE_FOLDERS, _GLANCE_ENTRIES = 40, 100

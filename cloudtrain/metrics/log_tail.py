@@ -3,13 +3,13 @@
 import time
 from dataclasses import replace
 
-from cloudtrain.logs import LogFiles
 from cloudtrain.metrics.budget import Budget
 from cloudtrain.metrics.dialects import Detection, Logged, Plain
 from cloudtrain.metrics.log_parser import LogParser
 from cloudtrain.metrics.tags import Rank, loss_rank
 from cloudtrain.metrics.trace import Pace, Trace
-from cloudtrain.results import Progress
+from cloudtrain.records.logs import LogFiles
+from cloudtrain.records.results import Progress
 
 _TAIL = 64 << 10
 # A backlog is sampled at so many places at least, and only its last bytes are all read.

@@ -8,7 +8,7 @@ from dataclasses import replace
 from cloudtrain.metrics.budget import Budget
 from cloudtrain.metrics.tags import Rank, loss_rank
 from cloudtrain.metrics.trace import Pace, Trace
-from cloudtrain.results import Progress
+from cloudtrain.records.results import Progress
 
 TABLE = "metrics.csv"
 _LONGEST_ROW = 1 << 16

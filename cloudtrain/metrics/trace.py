@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections import deque
 
-from cloudtrain.results import Progress
+from cloudtrain.records.results import Progress
 
 _SHOWN = 40
 _KEPT = 400

@@ -5,13 +5,13 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from cloudtrain.logs import LogFiles
 from cloudtrain.metrics.budget import Budget
 from cloudtrain.metrics.event_tail import EventTail
 from cloudtrain.metrics.finding import Finder
 from cloudtrain.metrics.log_tail import LogTail
 from cloudtrain.metrics.table_tail import TABLE, TableTail
-from cloudtrain.results import Progress
+from cloudtrain.records.logs import LogFiles
+from cloudtrain.records.results import Progress
 
 _MOST_FILES = 64
 _CLOCK_SLACK = 2  # some file systems round times down

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError, UsageError
-from cloudtrain.results import MachineStatus, Spend
+from cloudtrain.records.results import MachineStatus, Spend
 from cloudtrain.spending.limits import Terms
 from cloudtrain.spending.money import parse_money
 from cloudtrain.state import MachineRecord, State

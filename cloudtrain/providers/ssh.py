@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from cloudtrain import state
-from cloudtrain.console import names_text
+from cloudtrain.basics.words import names_text
 from cloudtrain.errors import UsageError
 from cloudtrain.hosts.address import parse_address
 from cloudtrain.hosts.base import Host

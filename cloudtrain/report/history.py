@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from cloudtrain import encoding, notes, outputs, runs
+from cloudtrain.basics import encoding
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.lineage import Lineage
-from cloudtrain.logs import LogFiles
-from cloudtrain.notes import Notes
-from cloudtrain.runs import Run
+from cloudtrain.records import notes, outputs, runs
+from cloudtrain.records.lineage import Lineage
+from cloudtrain.records.logs import LogFiles
+from cloudtrain.records.notes import Notes
+from cloudtrain.records.runs import Run
 
 T = TypeVar("T")
 MarkKind = Literal["resumed", "takeover", "interrupted"]

@@ -6,8 +6,8 @@ from importlib.resources import files
 from string import Template
 
 from cloudtrain import __version__
+from cloudtrain.basics.words import count_text, duration_text
 from cloudtrain.checkpoints import Checkpoint
-from cloudtrain.console import count_text, duration_text
 from cloudtrain.report import sections
 from cloudtrain.report.axes import value_text
 from cloudtrain.report.chart import ordered

@@ -4,9 +4,9 @@ import re
 import time
 from collections.abc import Iterator
 
-from cloudtrain.bars import BarThinner
+from cloudtrain.basics.bars import BarThinner
+from cloudtrain.basics.words import count_text, duration_text, size_text
 from cloudtrain.checkpoints import Checkpoint, newest
-from cloudtrain.console import count_text, duration_text, size_text
 from cloudtrain.report.history import Stage
 from cloudtrain.report.markup import Html, joined, table, tag
 from cloudtrain.spending.money import money_text

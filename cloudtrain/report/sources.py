@@ -6,13 +6,13 @@ from functools import lru_cache
 from itertools import count
 from pathlib import Path
 
-from cloudtrain.logs import LogFiles
 from cloudtrain.metrics.dialects import Logged
 from cloudtrain.metrics.events import scalars
 from cloudtrain.metrics.finding import is_event_file, walk
 from cloudtrain.metrics.log_parser import LogParser
 from cloudtrain.metrics.records import Records
 from cloudtrain.metrics.tags import counts_epochs, loss_rank
+from cloudtrain.records.logs import LogFiles
 from cloudtrain.report.curves import Curve, Plot, Plots
 
 # `val_loss` is drawn with `loss`, and `eval/loss` with `train/loss`.

@@ -4,11 +4,11 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from cloudtrain import outputs
+from cloudtrain.client.local_files import local_checkpoints
 from cloudtrain.config import load_config
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError, UsageError
-from cloudtrain.local_files import local_checkpoints
+from cloudtrain.records import outputs
 from cloudtrain.report.history import read_history
 from cloudtrain.report.page import SIGNATURE, page
 from cloudtrain.report.sources import read_plots

@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from cloudtrain import aws_errors, encoding
+from cloudtrain.basics import aws_errors, encoding
+from cloudtrain.basics.waiting import attempts
 from cloudtrain.spending.limits import VERSION, Account, Stint, Terms
 from cloudtrain.transfer.bucket import list_keys
-from cloudtrain.waiting import attempts
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client

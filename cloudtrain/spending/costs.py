@@ -3,8 +3,8 @@
 import time
 from typing import TYPE_CHECKING
 
-from cloudtrain.console import duration_text, size_text
-from cloudtrain.results import Down, Spend
+from cloudtrain.basics.words import duration_text, size_text
+from cloudtrain.records.results import Down, Spend
 from cloudtrain.spending.money import money_text
 
 if TYPE_CHECKING:
@@ -76,6 +76,6 @@ def total(result: Down, *, rented: bool) -> str | None:
     if result.spent is None and not rented:
         return None
     text = f"Its running time cost {about(result.spent)}."
-    if rented and result.bytes:
-        text += f" This download of {size_text(result.bytes)} costs {about(result.download_cost)}."
+    if rented and result.size:
+        text += f" This download of {size_text(result.size)} costs {about(result.download_cost)}."
     return text

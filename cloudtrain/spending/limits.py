@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from cloudtrain.results import Spend
+from cloudtrain.records.results import Spend
 
 VERSION = 1
 # The longest that a machine runs on past a limit, to save and back up. The watchdog has it too.

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
-from cloudtrain import aws_errors, encoding
+from cloudtrain.basics import aws_errors, encoding
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.harvest import Harvest
-from cloudtrain.runs import Run
+from cloudtrain.records.runs import Run
+from cloudtrain.transfer.harvest import Harvest
 from cloudtrain.transfer.manifest import Manifest, Piece, hash_block, pieces
 
 if TYPE_CHECKING:

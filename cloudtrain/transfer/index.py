@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from cloudtrain import encoding
-from cloudtrain.files import write_atomically
+from cloudtrain.basics import encoding
+from cloudtrain.basics.files import write_atomically
 from cloudtrain.transfer import cutting
 from cloudtrain.transfer.manifest import MARK, Contents, Entry, hash_block
 from cloudtrain.transfer.walk import Status, signature

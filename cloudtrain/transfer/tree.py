@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
-from cloudtrain import outputs
 from cloudtrain.errors import CloudtrainError
+from cloudtrain.records import outputs
 from cloudtrain.transfer.index import Index
 from cloudtrain.transfer.manifest import (
     Contents,

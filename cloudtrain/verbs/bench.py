@@ -8,19 +8,19 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from cloudtrain.client.link import Link
 from cloudtrain.config import Config
-from cloudtrain.doctor.running import Python, runner_on
-from cloudtrain.doctor.survey import describe
 from cloudtrain.errors import CloudtrainError, UsageError
 from cloudtrain.hosts.base import Result
-from cloudtrain.link import Link
 from cloudtrain.recipes.compatibility import TABLE, Framework
 from cloudtrain.recipes.probe import script_text
-from cloudtrain.reports import table
-from cloudtrain.results import MachineStatus
+from cloudtrain.recipes.running import Python, runner_on
+from cloudtrain.recipes.survey import describe
+from cloudtrain.records.results import MachineStatus
 from cloudtrain.spending.money import money_text
 from cloudtrain.verbs import limit
 from cloudtrain.verbs.train import bring_up_to_date
+from cloudtrain.wording.summaries import table
 
 DEADLINE = 150
 _NEWS = re.compile(rb"\n<bench>(.*)\n")

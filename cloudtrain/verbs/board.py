@@ -13,15 +13,15 @@ from pathlib import Path
 import psutil
 from uv import find_uv_bin
 
+from cloudtrain.basics.waiting import A_YEAR
+from cloudtrain.client.link import Link
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError, UnreachableError, UsageError
 from cloudtrain.hosts import tunnel
 from cloudtrain.hosts.base import Host
 from cloudtrain.hosts.local import LocalHost
-from cloudtrain.link import Link
 from cloudtrain.recipes import python, tensorboard, uv
 from cloudtrain.recipes.probe import script
-from cloudtrain.waiting import A_YEAR
 
 _USUAL_PORT = 6006
 Read = Callable[[], bytes]

@@ -3,18 +3,19 @@
 import json
 from pathlib import Path
 
-from cloudtrain import checkpoints, outputs
+from cloudtrain import checkpoints
+from cloudtrain.basics.spelling import nearest
 from cloudtrain.checkpoints import Checkpoint
+from cloudtrain.client.link import Link
+from cloudtrain.client.local_files import local_checkpoints
 from cloudtrain.config import Config
 from cloudtrain.detection import prepare
 from cloudtrain.errors import CloudtrainError, UsageError
-from cloudtrain.harvest import ESSENTIALS
-from cloudtrain.link import Link
-from cloudtrain.local_files import local_checkpoints
 from cloudtrain.recipes.detection import LAUNCHER
 from cloudtrain.recipes.site import INSTALL_SECONDS
-from cloudtrain.results import Evaluation, Export
-from cloudtrain.spelling import nearest
+from cloudtrain.records import outputs
+from cloudtrain.records.results import Evaluation, Export
+from cloudtrain.transfer.harvest import ESSENTIALS
 from cloudtrain.verbs.fetch import fetch, from_machine
 from cloudtrain.verbs.train import bring_up_to_date
 from cloudtrain.verbs.upload import upload_outputs

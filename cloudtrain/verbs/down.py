@@ -3,12 +3,12 @@
 import contextlib
 from dataclasses import asdict, replace
 
+from cloudtrain.client.link import Link
 from cloudtrain.errors import CloudtrainError, UnreachableError
-from cloudtrain.harvest import Scope
 from cloudtrain.hosts.base import Host
-from cloudtrain.link import Link
-from cloudtrain.results import Down, Fetched
-from cloudtrain.runs import STOP_SECONDS
+from cloudtrain.records.results import Down, Fetched
+from cloudtrain.records.runs import STOP_SECONDS
+from cloudtrain.transfer.harvest import Scope
 from cloudtrain.verbs import limit
 from cloudtrain.verbs.rescue import rescue
 
@@ -79,8 +79,8 @@ def _with_costs(link: Link, fetched: Fetched, *, reachable: bool) -> Down:
     with contextlib.suppress(CloudtrainError):
         if spend := limit.spend(link, reachable=reachable)[0]:
             result.spent, result.currency = spend.spent, spend.currency
-        if fetched.bytes and (price := link.provider.download_price()):
-            result.download_cost = price * fetched.bytes / 2**30
+        if fetched.size and (price := link.provider.download_price()):
+            result.download_cost = price * fetched.size / 2**30
     return result
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cloudtrain import state
+from cloudtrain.client.link import Link
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError, UsageError
-from cloudtrain.link import Link
-from cloudtrain.results import Listed
+from cloudtrain.records.results import Listed
 from cloudtrain.state import MachineRecord, Record, State, Visit
 from cloudtrain.transfer.tree import check_path
 from cloudtrain.verbs.status import status
@@ -71,7 +71,7 @@ def _on_aws(recorded: list[State], regions: list[str]) -> "list[Found]":
 
 def _visit(found: "Found", root: Path) -> State:
     """Its record, made anew from its name and its bucket."""
-    from cloudtrain import aws_errors
+    from cloudtrain.basics import aws_errors
     from cloudtrain.infra.cloud import Cloud
     from cloudtrain.infra.resources import group
     from cloudtrain.spending import books

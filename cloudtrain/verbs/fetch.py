@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cloudtrain import outputs
-from cloudtrain.console import count_text, names_text, size_text
+from cloudtrain.basics.words import count_text, names_text, size_text
+from cloudtrain.client.link import Link
+from cloudtrain.client.local_files import lineage_file, local_tree, set_outputs_aside
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.harvest import Harvest, Scope
-from cloudtrain.lineage import Lineage
-from cloudtrain.link import Link
-from cloudtrain.local_files import lineage_file, local_tree, set_outputs_aside
-from cloudtrain.results import Fetched
-from cloudtrain.runs import Run
+from cloudtrain.records import outputs
+from cloudtrain.records.lineage import Lineage
+from cloudtrain.records.results import Fetched
+from cloudtrain.records.runs import Run
 from cloudtrain.transfer.engine import Source, send
+from cloudtrain.transfer.harvest import Harvest, Scope
 from cloudtrain.transfer.manifest import Contents, Manifest, differing, total_size
 from cloudtrain.transfer.names import Disk
 from cloudtrain.transfer.tree import Tree, check_path
@@ -78,7 +78,7 @@ def fetch(link: Link, origin: Origin, scope: Scope, *, every_file: bool = False)
             result.set_aside += tree.commit(list(changed), dict(tree.index.synced), [])
         sizes = [entry.size for path, entry in files.items() if path not in changed]
         result.files += len(sizes)
-        result.bytes += sum(sizes)
+        result.size += sum(sizes)
         if not every_file and changed.isdisjoint(harvest.newest):
             break
 

@@ -5,17 +5,18 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cloudtrain import outputs, reports
+from cloudtrain.basics.waiting import attempts
+from cloudtrain.client.link import Link
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError, UnreachableError
-from cloudtrain.link import Link
-from cloudtrain.logs import LogFiles, Part
-from cloudtrain.results import Log
-from cloudtrain.runs import Run
+from cloudtrain.records import outputs
+from cloudtrain.records.logs import LogFiles, Part
+from cloudtrain.records.results import Log
+from cloudtrain.records.runs import Run
 from cloudtrain.state import State
 from cloudtrain.verbs.status import RECONNECT_SECONDS, status
 from cloudtrain.verbs.ticker import Ticker
-from cloudtrain.waiting import attempts
+from cloudtrain.wording import summaries
 
 # A spot machine that has had its notice is gone by then.
 _NOTICE_SECONDS = 180
@@ -35,10 +36,10 @@ def attend(link: Link, run: Run, *, detach: bool) -> Run:
     if detach:
         if link.provider.spot:
             _await_first_backup(link, run)
-        link.console.say(reports.detached(link.provider.bill()))
+        link.console.say(summaries.detached(link.provider.bill()))
         return run
     run = _show(link, run.id, LogRequest(link.console.log, follow=True, ticks=True)).run
-    link.console.say(f"The job {reports.outcome(run)}.")
+    link.console.say(f"The job {summaries.outcome(run)}.")
     if run.cause:
         link.console.say(run.cause)
     if run.limit:
@@ -95,7 +96,7 @@ def _show(link: Link, run_id: str, request: LogRequest) -> Log:
         except KeyboardInterrupt:
             # A rented machine's bill is named on the way out.
             bill = None if link.provider.rents else link.provider.bill()
-            link.console.say("\n" + reports.detached(bill))
+            link.console.say("\n" + summaries.detached(bill))
             raise
         finally:
             link.console.end_log()

@@ -1,10 +1,10 @@
 """Every checkpoint of the project, and where its copies are."""
 
 from cloudtrain.checkpoints import Checkpoint
+from cloudtrain.client.link import Link
+from cloudtrain.client.local_files import local_checkpoints
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.link import Link
-from cloudtrain.local_files import local_checkpoints
-from cloudtrain.results import CheckpointInfo
+from cloudtrain.records.results import CheckpointInfo
 from cloudtrain.state import State
 
 

@@ -5,11 +5,11 @@ import time
 from dataclasses import dataclass, replace
 from functools import partial
 
-from cloudtrain import encoding
+from cloudtrain.basics import encoding
+from cloudtrain.client.link import Link
 from cloudtrain.errors import CloudtrainError, UsageError
-from cloudtrain.link import Link
 from cloudtrain.providers.wishes import Wishes, require_budget
-from cloudtrain.results import Spend
+from cloudtrain.records.results import Spend
 from cloudtrain.spending import costs
 
 _VERSION = 1

@@ -1,10 +1,10 @@
 """Keeping both sides on one line of training."""
 
-from cloudtrain import outputs
 from cloudtrain.agent.service import Situation
-from cloudtrain.lineage import Lineage
-from cloudtrain.link import Link
-from cloudtrain.local_files import lineage_file, set_outputs_aside
+from cloudtrain.client.link import Link
+from cloudtrain.client.local_files import lineage_file, set_outputs_aside
+from cloudtrain.records import outputs
+from cloudtrain.records.lineage import Lineage
 from cloudtrain.verbs.fetch import follow_lineage
 
 

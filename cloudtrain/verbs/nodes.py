@@ -4,8 +4,8 @@ from datetime import datetime
 
 from cloudtrain.agent.nodes.meeting import Way
 from cloudtrain.agent.nodes.team import Member, Team
+from cloudtrain.client.link import Link
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.link import Link
 
 
 def meet(link: Link) -> list[Team | None]:

@@ -6,17 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cloudtrain import state
+from cloudtrain.basics.spelling import nearest
+from cloudtrain.basics.words import names_text
 from cloudtrain.choosing.gpu_filter import GpuFilter
 from cloudtrain.choosing.offering import Offering, words
 from cloudtrain.choosing.owning import parse_owning
-from cloudtrain.console import Console, names_text
+from cloudtrain.client.workspace import Workspace, find_root
+from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError, UsageError
 from cloudtrain.infra import catalog, prices
 from cloudtrain.infra.profile import Profile
 from cloudtrain.infra.regions import FALLBACK, currency_of, region_names
-from cloudtrain.spelling import nearest
 from cloudtrain.spending.quantities import from_flag, parse_hours
-from cloudtrain.workspace import Workspace, find_root
 
 __all__ = ["Offering", "offers", "words"]
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from cloudtrain import checkpoints
+from cloudtrain.client.link import Link
+from cloudtrain.client.local_files import local_checkpoints
 from cloudtrain.errors import CloudtrainError, UnreachableError, explained
-from cloudtrain.harvest import ESSENTIALS, Harvest, Scope
-from cloudtrain.link import Link
-from cloudtrain.local_files import local_checkpoints
-from cloudtrain.results import Fetched
-from cloudtrain.runs import STOP_SECONDS
+from cloudtrain.records.results import Fetched
+from cloudtrain.records.runs import STOP_SECONDS
+from cloudtrain.transfer.harvest import ESSENTIALS, Harvest, Scope
 from cloudtrain.verbs.fetch import Origin, fetch, from_backup, from_machine
 from cloudtrain.verbs.status import status
 
@@ -26,7 +26,7 @@ def rescue(link: Link, scope: Scope, total: Fetched, yes: bool) -> None:
     try:
         with explained():
             for each in filter(None, _from_all(link, scope, yes)):
-                total.files, total.bytes = total.files + each.files, total.bytes + each.bytes
+                total.files, total.size = total.files + each.files, total.size + each.size
                 total.set_aside += each.set_aside
     except CloudtrainError as error:
         kept = "Nothing was removed."

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 
 from cloudtrain import state
+from cloudtrain.basics.waiting import A_YEAR
+from cloudtrain.client.link import Link
 from cloudtrain.errors import UsageError
 from cloudtrain.hosts import tunnel
-from cloudtrain.link import Link
-from cloudtrain.waiting import A_YEAR
 
 
 def shell(link: Link, command: Sequence[str], forwards: Sequence[tunnel.Forward]) -> int:

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
+from cloudtrain.client.link import Link
 from cloudtrain.config import Config
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra import data_orders
-from cloudtrain.link import Link
-from cloudtrain.needs import Needs, Order
 from cloudtrain.recipes import requirements, setup_command
 from cloudtrain.recipes.software import Software
+from cloudtrain.records.needs import Needs, Order
 from cloudtrain.transfer.manifest import hash_block
 from cloudtrain.verbs.upload import upload_project
 

@@ -5,14 +5,14 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cloudtrain import outlook
-from cloudtrain.console import duration_text
+from cloudtrain.basics.words import duration_text
+from cloudtrain.client.link import Link
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.link import Link
-from cloudtrain.results import MachineStatus, Progress, Spend, Status
-from cloudtrain.runs import Run
+from cloudtrain.records.results import MachineStatus, Progress, Spend, Status
+from cloudtrain.records.runs import Run
 from cloudtrain.verbs import limit
 from cloudtrain.verbs.fetch import from_backup
+from cloudtrain.wording import outlook
 
 RECONNECT_SECONDS = 600
 _WATCH_EVERY = 2

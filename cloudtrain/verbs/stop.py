@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from cloudtrain import reports
+from cloudtrain.client.link import Link
 from cloudtrain.errors import UnreachableError
-from cloudtrain.link import Link
-from cloudtrain.runs import Run
+from cloudtrain.records.runs import Run
 from cloudtrain.verbs.status import status
+from cloudtrain.wording import summaries
 
 
 def stop(link: Link, grace: float) -> Run | None:
@@ -30,5 +30,5 @@ def stop(link: Link, grace: float) -> Run | None:
         link.console.say("No job is running.")
         return run
     link.state.saw(run)
-    link.console.say(f"The job {reports.outcome(run)}.")
+    link.console.say(f"The job {summaries.outcome(run)}.")
     return run

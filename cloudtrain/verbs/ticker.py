@@ -4,11 +4,11 @@ import contextlib
 import sys
 import time
 
-from cloudtrain import outlook
+from cloudtrain.client.link import Link
 from cloudtrain.errors import UnreachableError
-from cloudtrain.link import Link
 from cloudtrain.verbs import limit
 from cloudtrain.verbs.status import outlook_of
+from cloudtrain.wording import outlook
 
 _ASK_EVERY = 5
 

@@ -7,18 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cloudtrain import checkpoints, outputs
+from cloudtrain import checkpoints
 from cloudtrain.agent.launch import Job
 from cloudtrain.agent.service import Situation
-from cloudtrain.commandline import with_arguments
+from cloudtrain.basics.commandline import with_arguments
+from cloudtrain.client.link import Link
+from cloudtrain.client.local_files import local_checkpoints
 from cloudtrain.config import Config
 from cloudtrain.errors import CloudtrainError, UsageError
-from cloudtrain.link import Link
-from cloudtrain.local_files import local_checkpoints
-from cloudtrain.notes import Notes
 from cloudtrain.providers.wishes import Wishes
 from cloudtrain.recipes import gpu
-from cloudtrain.runs import STOP_SECONDS, Run
+from cloudtrain.records import outputs
+from cloudtrain.records.notes import Notes
+from cloudtrain.records.runs import STOP_SECONDS, Run
 from cloudtrain.verbs import limit
 from cloudtrain.verbs.lineages import settle_lineage, start_lineage
 from cloudtrain.verbs.nodes import meet

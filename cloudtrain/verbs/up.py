@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
+from cloudtrain.client.link import Link
+from cloudtrain.client.local_files import local_tree, project_files
 from cloudtrain.config import Config
 from cloudtrain.infra.data_orders import download_size
-from cloudtrain.link import Link
-from cloudtrain.local_files import local_tree, project_files
 from cloudtrain.providers.wishes import Wishes
 from cloudtrain.recipes import agent as agent_recipe
-from cloudtrain.results import Up
+from cloudtrain.records.results import Up
 from cloudtrain.spending import costs
 from cloudtrain.transfer.manifest import total_size
 from cloudtrain.verbs import limit

@@ -2,13 +2,14 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from cloudtrain import checkpoints, outputs
+from cloudtrain import checkpoints
+from cloudtrain.basics.words import count_text, names_text, size_text
 from cloudtrain.checkpoints import Checkpoint
+from cloudtrain.client.link import Link
+from cloudtrain.client.local_files import local_tree, project_files
 from cloudtrain.config import Config
-from cloudtrain.console import count_text, names_text, size_text
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.link import Link
-from cloudtrain.local_files import local_tree, project_files
+from cloudtrain.records import outputs
 from cloudtrain.transfer.engine import send
 from cloudtrain.transfer.manifest import (
     GROUPS,

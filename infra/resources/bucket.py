@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from cloudtrain.aws_errors import tolerating
+from cloudtrain.basics.aws_errors import tolerating
 from cloudtrain.infra.cloud import Cloud
 from cloudtrain.infra.resources.patience import patiently
 from cloudtrain.transfer.bucket import SNAPSHOTS, delete_keys, list_keys

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import ClientError
 
-from cloudtrain.aws_errors import code_of, message_of, tolerating
+from cloudtrain.basics.aws_errors import code_of, message_of, tolerating
+from cloudtrain.basics.waiting import attempts
 from cloudtrain.infra.cloud import Cloud
 from cloudtrain.infra.failover import CAUSES, QUOTA, Attempt, NoRoomError
 from cloudtrain.infra.resources.patience import patiently
 from cloudtrain.spending.limits import GRACE
-from cloudtrain.waiting import attempts
 
 if TYPE_CHECKING:
     from mypy_boto3_autoscaling.type_defs import ActivityTypeDef, AutoScalingGroupTypeDef

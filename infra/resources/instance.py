@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import ClientError
 
-from cloudtrain.aws_errors import code_of, message_of, tolerating
+from cloudtrain.basics.aws_errors import code_of, message_of, tolerating
+from cloudtrain.basics.waiting import attempts
 from cloudtrain.infra import boot
 from cloudtrain.infra.cloud import Cloud, instances
 from cloudtrain.infra.failover import CAUSES, QUOTA, Attempt, NoRoomError
 from cloudtrain.transfer.manifest import hash_block
-from cloudtrain.waiting import attempts
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2.type_defs import InstanceTypeDef

@@ -3,10 +3,10 @@
 import json
 from functools import partial
 
-from cloudtrain.aws_errors import tolerating
+from cloudtrain.basics.aws_errors import tolerating
+from cloudtrain.basics.waiting import attempts
 from cloudtrain.infra.cloud import Cloud, where
 from cloudtrain.infra.resources.patience import patiently
-from cloudtrain.waiting import attempts
 
 
 def create(cloud: Cloud, inputs: dict[str, str]) -> dict[str, str]:

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from botocore.exceptions import ClientError
 
-from cloudtrain.aws_errors import code_of
-from cloudtrain.waiting import attempts
+from cloudtrain.basics.aws_errors import code_of
+from cloudtrain.basics.waiting import attempts
 
 T = TypeVar("T")
 

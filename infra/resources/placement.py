@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from cloudtrain.aws_errors import tolerating
+from cloudtrain.basics.aws_errors import tolerating
 from cloudtrain.infra.cloud import Cloud
 from cloudtrain.infra.resources.patience import patiently
 

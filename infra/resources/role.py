@@ -4,7 +4,7 @@ import json
 import re
 from functools import partial
 
-from cloudtrain.aws_errors import tolerating
+from cloudtrain.basics.aws_errors import tolerating
 from cloudtrain.infra import s3_links
 from cloudtrain.infra.cloud import Cloud
 from cloudtrain.infra.resources import secrets

@@ -3,7 +3,7 @@
 import base64
 from typing import Any
 
-from cloudtrain.aws_errors import tolerating
+from cloudtrain.basics.aws_errors import tolerating
 from cloudtrain.infra import boot
 from cloudtrain.infra.cloud import Cloud
 from cloudtrain.infra.resources.instance import specification

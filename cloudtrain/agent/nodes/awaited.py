@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cloudtrain import encoding
+from cloudtrain.basics import encoding
 from cloudtrain.checkpoints import Checkpoint
 from cloudtrain.checkpoints.ranks import RANK
 

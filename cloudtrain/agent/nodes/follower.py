@@ -9,10 +9,10 @@ from cloudtrain.agent.journal import RunFolder
 from cloudtrain.agent.nodes import wire
 from cloudtrain.agent.nodes.share import Share
 from cloudtrain.agent.nodes.team import Ending, Team
+from cloudtrain.basics.waiting import attempts
 from cloudtrain.errors import UnreachableError
-from cloudtrain.logs import PART_SIZE, Part
-from cloudtrain.runs import STOP_SECONDS, Run
-from cloudtrain.waiting import attempts
+from cloudtrain.records.logs import PART_SIZE, Part
+from cloudtrain.records.runs import STOP_SECONDS, Run
 
 _NEWS_EVERY = 0.2
 

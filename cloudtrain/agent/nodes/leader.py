@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import cast
 
 from cloudtrain.agent.journal import RunFolder
 from cloudtrain.agent.nodes import awaited, spare, wire
@@ -18,7 +17,7 @@ from cloudtrain.agent.nodes.team import Ending, Team
 from cloudtrain.agent.nodes.voice import Voice
 from cloudtrain.agent.scribe import Scribe
 from cloudtrain.errors import CloudtrainError, explain
-from cloudtrain.runs import STOP_SECONDS, Run
+from cloudtrain.records.runs import STOP_SECONDS, Run
 
 _ASSEMBLE_SECONDS = 120
 _GATHER_EVERY = 1
@@ -111,7 +110,7 @@ class Leader:
         if len(node.lines) == 2:
             node.lines[0].settimeout(wire.SILENCE)
             line.settimeout(None)  # it is cut when the other falls silent
-            share = cast(Share, wire.Remote(Share, line))
+            share = wire.remote(Share, line)
             node.gatherer = Gatherer(self._place, self._tree, rank, share)
             threading.Thread(target=self._listen, args=[node], daemon=True).start()
 
@@ -129,7 +128,7 @@ class Leader:
 
     def _listen(self, node: _Node) -> None:
         follower, voice = (
-            cast(Follower, wire.Remote(Follower, node.lines[0])),
+            wire.remote(Follower, node.lines[0]),
             self._voices[node.rank],
         )
         offset = 0

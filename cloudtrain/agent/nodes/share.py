@@ -3,13 +3,14 @@
 import contextlib
 from dataclasses import dataclass
 
-from cloudtrain import encoding, outputs
 from cloudtrain.agent.gather import written_elsewhere
 from cloudtrain.agent.place import Place
 from cloudtrain.agent.unfinished import unfinished
+from cloudtrain.basics import encoding
+from cloudtrain.basics.files import write_atomically
 from cloudtrain.checkpoints import naming
-from cloudtrain.files import write_atomically
-from cloudtrain.harvest import Harvest
+from cloudtrain.records import outputs
+from cloudtrain.transfer.harvest import Harvest
 from cloudtrain.transfer.manifest import Contents, Manifest, Piece, contents
 from cloudtrain.transfer.tree import Tree
 from cloudtrain.transfer.walk import walk

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from cloudtrain.agent.nodes.meeting import Address
-from cloudtrain.runs import RunState
+from cloudtrain.records.runs import RunState
 
 
 @dataclass

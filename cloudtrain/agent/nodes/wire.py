@@ -4,13 +4,12 @@ import contextlib
 import socket
 import ssl
 import tempfile
-import threading
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import TypeVar, cast
 
 from cloudtrain.agent import rpc
 from cloudtrain.agent.nodes.team import Team
+
+T = TypeVar("T")
 
 # After so long a silence, a node counts as lost.
 SILENCE = 45
@@ -56,27 +55,9 @@ def serve(service: object, line: socket.socket) -> None:
         rpc.answer(service, stream.read, stream, lambda name: None)
 
 
-class Remote:
-    """Calls the methods of a `kind` that another node serves. Raises OSError once it is lost."""
-
-    def __init__(self, kind: type, line: socket.socket) -> None:
-        self._kind = kind
-        self._stream = line.makefile("rwb")
-        self._turn = threading.Lock()
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        return partial(self._call, name)
-
-    def _call(self, name: str, *arguments: object) -> object:
-        request = rpc.frame((name, arguments))
-        try:
-            with self._turn:
-                self._stream.write(request)
-                self._stream.flush()
-                reply = rpc.read_frame(self._stream.read)
-        except EOFError:
-            raise ConnectionResetError from None
-        return rpc.result(reply, rpc.signature(getattr(self._kind, name))[1])
+def remote(kind: type[T], line: socket.socket) -> T:
+    """What another node serves. Its methods raise OSError once that is lost."""
+    return cast(T, rpc.Caller(kind, line.sendall, line.makefile("rb").read, ConnectionResetError))
 
 
 def _prompt(plain: socket.socket) -> socket.socket:

@@ -4,12 +4,12 @@ import time
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from cloudtrain.basics.waiting import attempts
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra.resources import group
 from cloudtrain.providers.aws.node import BOOT_SECONDS, Node
 from cloudtrain.spending import books
 from cloudtrain.spending.limits import Account, Stint, Terms
-from cloudtrain.waiting import attempts
 
 if TYPE_CHECKING:
     from cloudtrain.providers.aws.provider import AwsProvider

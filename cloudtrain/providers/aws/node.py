@@ -4,14 +4,14 @@ import contextlib
 import time
 from typing import TYPE_CHECKING
 
+from cloudtrain.basics.waiting import attempts
 from cloudtrain.errors import CloudtrainError, UnreachableError
 from cloudtrain.hosts.ssh_config import Route
 from cloudtrain.infra import boot
 from cloudtrain.infra.compute import OnDemand, Spot
 from cloudtrain.infra.failover import NoRoomError, describe
 from cloudtrain.infra.resources import firewall, group
-from cloudtrain.results import MachineState, MachineStatus
-from cloudtrain.waiting import attempts
+from cloudtrain.records.results import MachineState, MachineStatus
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2.type_defs import InstanceTypeDef

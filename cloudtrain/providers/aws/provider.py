@@ -6,8 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cloudtrain import aws_errors, state
+from cloudtrain import state
 from cloudtrain.agent.rental import Rental
+from cloudtrain.basics import aws_errors
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.hosts.base import Host
 from cloudtrain.hosts.dialer import Dialer
@@ -20,7 +21,7 @@ from cloudtrain.providers.aws.ledger import Ledger
 from cloudtrain.providers.aws.node import STATES, Node
 from cloudtrain.providers.base import Provider
 from cloudtrain.providers.wishes import Wishes, require_budget
-from cloudtrain.results import MachineStatus, Spend
+from cloudtrain.records.results import MachineStatus, Spend
 from cloudtrain.spending import costs
 from cloudtrain.spending.books import JOB, Books
 from cloudtrain.spending.limits import Terms

@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from cloudtrain.basics.words import count_text
 from cloudtrain.config import Config
-from cloudtrain.console import count_text
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra import access, boot, offers
 from cloudtrain.infra.cloud import Cloud

@@ -6,7 +6,7 @@ Steps and clocks can't tell: the old line's step 900 must never beat the new lin
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cloudtrain import encoding
+from cloudtrain.basics import encoding
 
 _VERSION = 1
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from cloudtrain.runs import Run
+from cloudtrain.records.runs import Run
 
 MachineState = Literal["none", "starting", "ready", "stopped", "unreachable"]
 
@@ -95,7 +95,7 @@ class Up:
 class Fetched:
     outputs: str
     files: int = 0
-    bytes: int = 0
+    size: int = 0  # in bytes
     set_aside: list[str] = field(default_factory=list)  # local files that were in the way
 
 

@@ -7,15 +7,15 @@ from types import TracebackType
 from typing import TypeVar
 
 from cloudtrain.agent.service import Service
+from cloudtrain.client.lanes import Lanes
+from cloudtrain.client.session import NoAgentError, Session
 from cloudtrain.console import Console
 from cloudtrain.errors import CloudtrainError, UsageError
 from cloudtrain.hosts.base import Host
-from cloudtrain.lanes import Lanes
 from cloudtrain.providers import provider_for
 from cloudtrain.recipes import agent as agent_recipe
 from cloudtrain.recipes.probe import probe
 from cloudtrain.recipes.site import Site
-from cloudtrain.session import NoAgentError, Session
 from cloudtrain.state import CONFIG_FILE, MachineRecord, State, Visit, client_id
 
 T = TypeVar("T")

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cloudtrain import outlook
-from cloudtrain.console import count_text, duration_text, size_text, wrapped
-from cloudtrain.results import CheckpointInfo, Evaluation, Export, Fetched, Listed, Status
-from cloudtrain.runs import Run
+from cloudtrain.basics.words import count_text, duration_text, size_text, wrapped
+from cloudtrain.records.results import CheckpointInfo, Evaluation, Export, Fetched, Listed, Status
+from cloudtrain.records.runs import Run
 from cloudtrain.spending import costs
+from cloudtrain.wording import outlook
 
 if TYPE_CHECKING:
     from cloudtrain.dataset import Dataset
@@ -79,7 +79,7 @@ def machines(found: list[Listed]) -> str:
 def fetched(result: Fetched) -> str:
     if not result.files:
         return f"Nothing new; the results are in {result.outputs}."
-    what = f"{count_text(result.files, 'file')} ({size_text(result.bytes)})"
+    what = f"{count_text(result.files, 'file')} ({size_text(result.size)})"
     return f"Fetched {what} into {result.outputs}."
 
 

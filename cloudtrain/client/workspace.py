@@ -11,8 +11,8 @@ from cloudtrain.errors import CloudtrainError, UsageError, explained
 from cloudtrain.state import CONFIG_FILE, MachineRecord, State, has_id
 
 if TYPE_CHECKING:
+    from cloudtrain.client.link import Link
     from cloudtrain.config import Config
-    from cloudtrain.link import Link
 
 _LOGIN = "login"
 
@@ -78,7 +78,7 @@ class Workspace:
 
     def link(self, state: State, config: "Config | None" = None, *, new: bool = False) -> "Link":
         """With `new`, to the machine that the config describes if the project has none."""
-        from cloudtrain.link import Link
+        from cloudtrain.client.link import Link
 
         machine, settings = state.record.machine, config.machine.model_dump() if config else {}
         if machine is None and config and new:

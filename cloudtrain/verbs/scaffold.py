@@ -4,11 +4,11 @@ import shlex
 from importlib.resources import files
 from pathlib import Path
 
+from cloudtrain.basics.spelling import nearest
 from cloudtrain.console import Console
 from cloudtrain.errors import UsageError
-from cloudtrain.guess import guess
-from cloudtrain.spelling import nearest
 from cloudtrain.state import CONFIG_FILE
+from cloudtrain.verbs.guess import guess
 
 TEMPLATES = ("keras", "object-detection", "pytorch")
 

@@ -5,17 +5,13 @@ import os
 import re
 import subprocess
 import tempfile
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from cloudtrain.errors import CloudtrainError, UnreachableError
 from cloudtrain.hosts.base import Host, Result
 from cloudtrain.recipes.probe import script_text
-
-T = TypeVar("T")
 
 # Not `python -I`, which would hide PYTHONPATH and the user's own packages. The script ends itself,
 # since hanging up does not end it over SSH. Keras would write its settings into the home folder.
@@ -90,23 +86,3 @@ def last_words(result: Result) -> str:
     if result.exit_code == 1 and lines:
         return (ours or errors or lines)[-1][:400]
     return f"it ended with code {result.exit_code}" + "".join(f": {x[:300]}" for x in lines[-1:])
-
-
-def asking_aws(ask: Callable[[], T], seconds: float = 60) -> T:
-    """boto3's own retries can go on for minutes."""
-    from cloudtrain import aws_errors
-
-    answer: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            with aws_errors.explained():
-                answer.set_result(ask())
-        except Exception as error:
-            answer.set_exception(error)
-
-    (thread := threading.Thread(target=work, daemon=True)).start()
-    thread.join(seconds)
-    if not answer.done():
-        raise UnreachableError(f"AWS did not answer in {seconds:.0f} s. Check your network.")
-    return answer.result()

@@ -8,9 +8,9 @@ import msgpack
 import msgspec
 import zstandard
 
-from cloudtrain import planes
+from cloudtrain.basics import planes
+from cloudtrain.basics.files import write_atomically
 from cloudtrain.errors import CloudtrainError
-from cloudtrain.files import write_atomically
 
 T = TypeVar("T")
 

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cloudtrain import checkpoints, outputs
+from cloudtrain import checkpoints
+from cloudtrain.records import outputs
 from cloudtrain.state import State
 from cloudtrain.transfer.ignore import Upload
 from cloudtrain.transfer.manifest import Manifest

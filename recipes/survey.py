@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import TypeVar
 
-from cloudtrain import encoding
-from cloudtrain.doctor.running import Python, last_words
+from cloudtrain.basics import encoding
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.recipes.compatibility import TABLE, Framework
+from cloudtrain.recipes.running import Python, last_words
 
 T = TypeVar("T")
 

@@ -2,8 +2,8 @@
 
 import time
 
-from cloudtrain.console import duration_text, size_text
-from cloudtrain.results import GpuUse, Progress, Spend
+from cloudtrain.basics.words import duration_text, size_text
+from cloudtrain.records.results import GpuUse, Progress, Spend
 from cloudtrain.spending.money import money_text
 
 _BARS = "▁▂▃▄▅▆▇█"

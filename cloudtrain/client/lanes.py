@@ -6,9 +6,9 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from cloudtrain.agent.service import Service
+from cloudtrain.client.session import Session
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.hosts.base import Host
-from cloudtrain.session import Session
 from cloudtrain.transfer.engine import WORKERS
 from cloudtrain.transfer.manifest import Manifest, Piece, total_size
 

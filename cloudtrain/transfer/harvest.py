@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from cloudtrain.checkpoints import Checkpoint
-from cloudtrain.lineage import Lineage
+from cloudtrain.records.lineage import Lineage
 from cloudtrain.transfer.manifest import Manifest
 
 

@@ -1,0 +1,1 @@
+"""A project folder on this computer, and its connections to the machine."""
