@@ -1,6 +1,5 @@
 """Packages from conda-forge: fetched by the client, or installed on the host."""
 
-import asyncio
 import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +33,8 @@ def install(site: Site, prefix: str, specs: list[str]) -> None:
 
 def fetch(specs: list[str], folder: Path, mirror: str | None, platform: str | None = None) -> None:
     """Unpack these packages, without their dependencies, into `folder`."""
+    import asyncio  # slow to load, and seldom needed
+
     channel = _channel(mirror or os.environ.get("CONDA_CHANNEL_ALIAS"))
     try:
         # In a thread, since a notebook's own event loop is running in this one.

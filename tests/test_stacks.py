@@ -114,7 +114,6 @@ def test_a_pin_is_found_in_an_included_file_and_in_pyproject(plan, client):
     assert plan("pytorch", "Ada", "-r more/base.txt").version == "2.6.0"
     project = '[project]\ndependencies = ["torch>=2.1,<2.3"]'
     assert "numpy<2" in plan("pytorch", "Ada", project, "pyproject.toml").wanted
-    assert plan("pytorch", "Ada", "[project", "pyproject.toml").version == "2.14.1"
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,7 @@
 """What a rented machine knows of itself. Only such a machine has boto3."""
 
-import urllib.request
 from dataclasses import dataclass
 from functools import cached_property
-from http.client import HTTPException
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -59,6 +57,10 @@ class Rental:
         return price.amount if price else None
 
     def _metadata(self, path: str) -> str | None:
+        # Here, since every start of the agent would wait for them.
+        import urllib.request
+        from http.client import HTTPException
+
         def ask(method: str, page: str, header: str, value: str) -> str:
             headers = {f"X-aws-ec2-metadata-{header}": value}
             request = urllib.request.Request(f"{self._endpoint}/latest/{page}", None, headers)

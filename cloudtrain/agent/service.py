@@ -39,6 +39,8 @@ _LIKE_NO_FILE = Entry(0, 0, False, b"?")
 # Asking how things stand keeps no machine from stopping.
 _ONLOOKERS = ("latest_run", "situation", "log", "next_log", "standing", "backup_health", "progress")
 
+Fingerprint = tuple[list[bytes], tuple[Manifest, Contents] | None]
+
 
 @dataclass
 class Situation:
@@ -46,6 +48,11 @@ class Situation:
     checkpoints: list[Checkpoint]
     has_environment: bool
     lineage: Lineage
+    files: Fingerprint | None = None  # if asked for with the lock
+
+    @property
+    def is_busy(self) -> bool:
+        return self.run is not None and self.run.state == "running"
 
 
 class Service:
@@ -68,8 +75,11 @@ class Service:
         run = folder.current()
         return folder.with_steps(run) if run.state == "running" else run
 
-    def lock(self, client: str) -> None:
+    def lock(self, client: str, with_files: bool) -> Situation:
         self._lock = self._lock or lock.take(self._place.home / "lock", client)
+        found = self.situation()
+        found.files = self.uploaded_fingerprint() if with_files and not found.is_busy else None
+        return found
 
     def situation(self) -> Situation:
         place, run = self._place, self.latest_run()
@@ -178,7 +188,7 @@ class Service:
         }
         return self._tree.look_up(synced), synced
 
-    def uploaded_fingerprint(self) -> tuple[list[bytes], tuple[Manifest, Contents] | None]:
+    def uploaded_fingerprint(self) -> Fingerprint:
         """With `uploaded` too where that is short, to save a round trip."""
 
         def files() -> Iterator[tuple[str, Entry]]:

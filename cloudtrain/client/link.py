@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from types import TracebackType
 from typing import TypeVar
 
-from cloudtrain.agent.service import Service
+from cloudtrain.agent.service import Service, Situation
 from cloudtrain.client.lanes import Lanes
 from cloudtrain.client.session import NoAgentError, Session
 from cloudtrain.console import Console
@@ -118,9 +118,9 @@ class Link:
                 self.console.say(f"\n{self.provider.bill()}")
             raise
 
-    def lock(self) -> None:
+    def lock(self, *, with_files: bool = False) -> Situation:
         """Take the machine's lock, until the job starts or we hang up."""
-        self.agent.lock(client_id())
+        return self.agent.lock(client_id(), with_files and not self.provider.in_place)
 
     def adopt_corrections(self) -> bool:
         """The record is enough for most commands, until the user mends a port or a key."""

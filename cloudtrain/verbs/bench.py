@@ -19,7 +19,8 @@ from cloudtrain.recipes.survey import describe
 from cloudtrain.records.results import MachineStatus
 from cloudtrain.spending.money import money_text
 from cloudtrain.verbs import limit
-from cloudtrain.verbs.train import bring_up_to_date
+from cloudtrain.verbs.software import bring_up_to_date
+from cloudtrain.verbs.upload import Scan
 from cloudtrain.wording.summaries import table
 
 DEADLINE = 150
@@ -47,14 +48,13 @@ class Bench:
 
 def bench(link: Link, config: Config) -> Bench:
     with link.minding_the_bill():
-        link.lock()
-        there = link.agent.situation()
-        if there.run and there.run.state == "running":
+        there = link.lock()
+        if there.is_busy:
             raise CloudtrainError(
                 "A job is running, and the two would slow each other down. Wait for its end, "
                 "or stop it with `cloudtrain stop`."
             )
-        bring_up_to_date(link, config, there)
+        bring_up_to_date(link, config, there, Scan(link, config))
         news = _measure(link, config.stack_spec.framework or _installed(link))
         spend, _ = limit.spend(link, reachable=True)
 

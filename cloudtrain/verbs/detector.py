@@ -17,8 +17,8 @@ from cloudtrain.records import outputs
 from cloudtrain.records.results import Evaluation, Export
 from cloudtrain.transfer.harvest import ESSENTIALS
 from cloudtrain.verbs.fetch import fetch, from_machine
-from cloudtrain.verbs.train import bring_up_to_date
-from cloudtrain.verbs.upload import upload_outputs
+from cloudtrain.verbs.software import bring_up_to_date
+from cloudtrain.verbs.upload import Scan, upload_outputs
 
 FORMATS = ("saved-model", "tflite")
 
@@ -81,10 +81,9 @@ def _get_ready(link: Link, config: Config, *, for_export: bool) -> tuple[Checkpo
         # An export needs no photos, so only what holds the label map is downloaded.
         needed = {p: s for p, s in config.data.items() if _holds_label_map(p, pipeline.files)}
         config = config.model_copy(update={"data": needed})
-    link.lock()
-    there = link.agent.situation()
-    if not (there.run and there.run.state == "running"):
-        bring_up_to_date(link, config, there)
+    there = link.lock()
+    if not there.is_busy:
+        bring_up_to_date(link, config, there, Scan(link, config))
         if not link.provider.in_place:
             upload_outputs(link, here, there.checkpoints)
     if not (checkpoint := checkpoints.newest(link.agent.situation().checkpoints)):

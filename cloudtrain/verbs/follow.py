@@ -104,7 +104,7 @@ def _show(link: Link, run_id: str, request: LogRequest) -> Log:
 
 def _stream(link: Link, run_id: str, request: LogRequest) -> Log:
     follow, offset, tail, provider = request.follow, request.offset, request.tail, link.provider
-    outage, waits, interruptions = _Outage(link), False, None
+    outage, waits, interruptions = _Outage(link), follow and tail is None, None
     ticker = Ticker(link)
     while True:
         try:

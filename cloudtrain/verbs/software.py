@@ -1,18 +1,20 @@
 """Setting a machine up from the client: the recipes, with the upload between them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
+from cloudtrain.agent.service import Situation
 from cloudtrain.client.link import Link
 from cloudtrain.config import Config
 from cloudtrain.errors import CloudtrainError
 from cloudtrain.infra import data_orders
-from cloudtrain.recipes import requirements, setup_command
+from cloudtrain.recipes import gpu, requirements, setup_command
 from cloudtrain.recipes.software import Software
 from cloudtrain.records.needs import Needs, Order
 from cloudtrain.transfer.manifest import hash_block
-from cloudtrain.verbs.upload import upload_project
+from cloudtrain.verbs.upload import Scan, upload_project
 
 
 def fingerprint(root: Path, config: Config) -> str:
@@ -74,15 +76,14 @@ class Setup:
         self.software.require_driver()
         return True
 
-    def prepare(self, *, check: bool = True) -> bool:
+    def prepare(self, scan: Scan, *, check: bool = True) -> bool:
         """Install what is missing above the driver, and return whether anything was."""
         link, config, software = self.link, self.config, self.software
         config.choose_stack(software.gpus.target)
         if software.gpus.needs_driver:
             raise CloudtrainError("The machine's NVIDIA driver does not work. Run `cloudtrain up`.")
-        link.lock()
-        wanted = fingerprint(link.state.root, config)
-        if (run := link.agent.latest_run()) and run.state == "running":
+        there, wanted = link.lock(with_files=True), fingerprint(link.state.root, config)
+        if there.is_busy:
             if link.machine.prepared != wanted:
                 raise CloudtrainError(
                     "The config asks for other software or data than the running job has. "
@@ -90,7 +91,7 @@ class Setup:
                 )
             return False
         link.agent.configure(config.env, link.site.job_variables)
-        changed = self._upload_and_install(software)
+        changed = self._install(software, partial(upload_project, link, scan, there))
         if link.machine.prepared == wanted:
             return changed
         if check:
@@ -99,7 +100,7 @@ class Setup:
         self._mark(wanted)
         return True
 
-    def _upload_and_install(self, software: Software) -> bool:
+    def _install(self, software: Software, upload: Callable[[], bool]) -> bool:
         """Returns whether any file had changed."""
         link, config = self.link, self.config
         secrets = config.read_secrets() if config.setup else {}
@@ -109,17 +110,29 @@ class Setup:
         # What a machine that was set up before lacks shows only once the files are there.
         used = link.provider.in_place or link.machine.prepared or link.machine.touched
         early = not used and software.environment.is_new
-        changed = not early and upload_project(link, config)
+        changed = not early and upload()
         if steps := list(plan):
             self._mark(None)
         if early:
             tracks = [[s for s in steps if s.track == track] for track in ("stack", "data")]
             works = [partial(link.site.carry_out, track) for track in tracks]
             with link.console.meanwhile("Installing", works):
-                changed = upload_project(link, config)
+                changed = upload()
         link.site.carry_out(step for step in steps if not (early and step.track))
         return changed
 
     def _mark(self, prepared: str | None) -> None:
         self.link.machine.prepared = prepared
         self.link.state.save()
+
+
+def bring_up_to_date(link: Link, config: Config, there: Situation, scan: Scan) -> None:
+    if there.has_environment and link.machine.prepared == fingerprint(link.state.root, config):
+        if link.machine.has_gpu:
+            link.agent.configure(config.env, None)
+            gpu.check_still_there(link.host, link.command("execute"))
+        upload_project(link, scan, there)
+    else:
+        # On a borrowed local host no job will run, so nothing needs the framework's check.
+        link.install_agent()
+        Setup(link, config).prepare(scan, check=link.machine is link.state.record.machine)

@@ -16,15 +16,14 @@ from cloudtrain.client.local_files import local_checkpoints
 from cloudtrain.config import Config
 from cloudtrain.errors import CloudtrainError, UsageError
 from cloudtrain.providers.wishes import Wishes
-from cloudtrain.recipes import gpu
 from cloudtrain.records import outputs
 from cloudtrain.records.notes import Notes
 from cloudtrain.records.runs import STOP_SECONDS, Run
 from cloudtrain.verbs import limit
 from cloudtrain.verbs.lineages import settle_lineage, start_lineage
 from cloudtrain.verbs.nodes import meet
-from cloudtrain.verbs.software import Setup, fingerprint, needs
-from cloudtrain.verbs.upload import upload_outputs, upload_project
+from cloudtrain.verbs.software import bring_up_to_date, needs
+from cloudtrain.verbs.upload import Scan, upload_outputs
 
 
 @dataclass
@@ -47,32 +46,22 @@ def plan_job(root: Path, config: Config, args: Sequence[str]) -> Planned:
     return Planned(command, config.read_secrets())
 
 
-def bring_up_to_date(link: Link, config: Config, there: Situation) -> None:
-    if there.has_environment and link.machine.prepared == fingerprint(link.state.root, config):
-        if link.machine.has_gpu:
-            link.agent.configure(config.env, None)
-            gpu.check_still_there(link.host, link.command("execute"))
-        upload_project(link, config)
-    else:
-        # On a borrowed local host no job will run, so nothing needs the framework's check.
-        link.install_agent()
-        Setup(link, config).prepare(check=link.machine is link.state.record.machine)
-
-
 def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequence[str]) -> Run:
     state, machine, run_id = link.state, link.machine, outputs.new_id()
     planned = plan_job(state.root, config, args)
-    link.lock()
-    there = link.agent.situation()
-    if there.run and there.run.state == "running":
+    scan = Scan(link, config)
+    there = link.lock(with_files=True)
+    if there.is_busy:
         raise CloudtrainError(
             "A job is running already. Watch it with `cloudtrain logs --follow`, "
             "or stop it with `cloudtrain stop`."
         )
     situations = [there, *link.on_each(_clear_for_job, "Connecting to the machines", first=False)]
+    scan.files()  # it writes the same index as what follows
     limit.arm(link, Wishes(machine, config), for_job=True)
     if link.provider.spot and there.run is None and link.agent.latest_run():
-        there = link.agent.situation()  # a new machine has only now taken over the bucket
+        # A new machine has only now taken over the bucket.
+        there = situations[0] = link.agent.situation()
     if not (link.provider.in_place or fresh):
         there = settle_lineage(link, there, run_id)
     here = [] if link.provider.in_place or fresh else local_checkpoints(state)
@@ -86,7 +75,7 @@ def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequen
     machine.touched = run_id
     state.save()
     link.on_each(
-        lambda node: bring_up_to_date(node, config, situations[node.machine.rank]),
+        lambda node: bring_up_to_date(node, config, situations[node.machine.rank], scan),
         "Bringing the machines up to date",
     )
     if fresh:
@@ -131,9 +120,9 @@ def start(link: Link, config: Config, *, resume: bool, fresh: bool, args: Sequen
 
 def _clear_for_job(node: Link) -> Situation:
     """With no job on the first node, one on another is what is left of the last."""
-    node.lock()
-    node.agent.stop(STOP_SECONDS)
-    return node.agent.situation()
+    if (there := node.lock(with_files=True)).is_busy:
+        node.agent.stop(STOP_SECONDS)
+    return there
 
 
 def _notes(link: Link, config: Config) -> Notes:

@@ -1,6 +1,7 @@
 """Getting the machine, and the software on it, to where the config says."""
 
 from collections.abc import Callable
+from functools import partial
 
 from cloudtrain.client.link import Link
 from cloudtrain.client.local_files import local_tree, project_files
@@ -15,6 +16,7 @@ from cloudtrain.verbs import limit
 from cloudtrain.verbs.nodes import meet
 from cloudtrain.verbs.software import Setup
 from cloudtrain.verbs.train import plan_job
+from cloudtrain.verbs.upload import Scan
 
 # However short the idle limit is, there is this long to start a job.
 _HOLD_SECONDS = 60
@@ -31,7 +33,10 @@ def up(link: Link, config: Config, wishes: Wishes, *, yes: bool) -> Up:
     state.save()
 
     def on_each(work: Callable[[Setup], bool]) -> bool:
-        return any(link.on_each(lambda node: work(Setup(node, config)), "Setting up the machines"))
+        def do(node: Link) -> bool:
+            return work(setup if node is link else Setup(node, config))
+
+        return any(link.on_each(do, "Setting up the machines"))
 
     # The limits come first, so that they hold whatever fails after them.
     changed = on_each(lambda each: each.link.install_agent()) or started
@@ -39,7 +44,7 @@ def up(link: Link, config: Config, wishes: Wishes, *, yes: bool) -> Up:
     if on_each(lambda each: each.install_driver(yes=yes)):
         changed = True
         limit.arm(link, wishes)  # a reboot has ended the guard
-    changed |= on_each(Setup.prepare)
+    changed |= on_each(partial(Setup.prepare, scan=Scan(link, config)))
     meet(link)
     spend, _ = limit.spend(link, reachable=True)
     if spend:

@@ -1,8 +1,10 @@
 """Bringing the machine's copy of the project up to date."""
 
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import Future
 
 from cloudtrain import checkpoints
+from cloudtrain.agent.service import Situation
 from cloudtrain.basics.words import count_text, names_text, size_text
 from cloudtrain.checkpoints import Checkpoint
 from cloudtrain.client.link import Link
@@ -28,21 +30,40 @@ from cloudtrain.transfer.walk import walk
 _SMALL = 64 << 10
 
 
-def upload_project(link: Link, config: Config) -> bool:
+class Scan:
+    """The project's files, read once for all nodes, while they are being asked for theirs."""
+
+    def __init__(self, link: Link, config: Config) -> None:
+        self._link = link
+        self._files: Future[Manifest] = Future()
+        # A daemon, so that an error or Ctrl-C does not wait for a large folder.
+        threading.Thread(target=self._read, args=[config], daemon=True).start()
+
+    def files(self) -> Manifest:
+        with self._link.console.working("Comparing files", announce=False):
+            return self._files.result()
+
+    def _read(self, config: Config) -> None:
+        try:
+            sent = not self._link.provider.in_place
+            self._files.set_result(
+                project_files(local_tree(self._link.state), config) if sent else {}
+            )
+        except Exception as error:
+            self._files.set_exception(error)
+
+
+def upload_project(link: Link, scan: Scan, there: Situation) -> bool:
     """Whether anything had changed."""
     if link.provider.in_place:
         return False
-    agent, tree = link.agent, local_tree(link.state)
-    with link.console.working("Comparing files", announce=False), ThreadPoolExecutor(1) as pool:
-        # Both sides look at their files at the same time.
-        remote = pool.submit(agent.uploaded_fingerprint)
-        ours = project_files(tree, config)
-        own, (held, listed) = fingerprints(ours.items()), remote.result()
-        if not (groups := {group for group in range(GROUPS) if own[group] != held[group]}):
-            return False
-        if not listed:
-            ours = {path: entry for path, entry in ours.items() if group_of(path) in groups}
-        theirs, synced = listed or agent.uploaded(groups)
+    ours, (held, listed) = scan.files(), there.files or link.agent.uploaded_fingerprint()
+    own = fingerprints(ours.items())
+    if not (groups := {group for group in range(GROUPS) if own[group] != held[group]}):
+        return False
+    if not listed:
+        ours = {path: entry for path, entry in ours.items() if group_of(path) in groups}
+    theirs, synced = listed or link.agent.uploaded(groups)
 
     files = differing(ours, theirs, synced)
     edited = [p for p, e in ours.items() if p not in files and theirs[p].content != e.content]
@@ -53,7 +74,7 @@ def upload_project(link: Link, config: Config) -> bool:
             files[path] = ours[path]
     deleted = [path for path in synced if path not in ours]
     if files or deleted:
-        _send(link, tree, files, synced, deleted)
+        _send(link, local_tree(link.state), files, synced, deleted)
     return bool(files or deleted)
 
 
