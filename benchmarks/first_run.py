@@ -10,7 +10,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import CLOUDTRAIN, take_turns, timed, write_noise
+from benchmarks.harness import CLOUDTRAIN, take_turns, timed
 from tests.client import Client
 from tests.rig import Rig, environment
 
@@ -34,7 +34,7 @@ def first_run(data, stack):
 with tempfile.TemporaryDirectory() as folder:
     files = [Path(folder, f"shard{number}.tfrecord") for number in range(10)]
     for file in files:
-        write_noise(file, 100)
+        file.write_bytes(os.urandom(100 * 10**6))
     sides = [partial(first_run, d, s) for d in ([], files) for s in ("none", "tensorflow")]
     times = take_turns(sides, int([*sys.argv, 3][1]))
 bare, with_stack, with_data, whole = map(statistics.median, times)

@@ -40,6 +40,7 @@ with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
     write_files(client.folder, 1000, 10_000)
     client.configure(run="true").use_all(hosts)("run")
     print("| Nodes |", " | ".join(f"`{each}`" for each in COMMANDS), "| Peak |")
+    print("|---" * (len(COMMANDS) + 2) + "|")
     for count in COUNTS:
         client.use_all(hosts[:count])
         rounds = [journey(client) for _ in range(ROUNDS)]
