@@ -146,6 +146,8 @@ def test_a_laptop_with_no_record_finds_fetches_and_removes_only_that_machine(
     laptop("down", "--id", found["id"], "--yes")
     assert laptop.steps()[:3] == [1, 2, 3] and (laptop.outputs / "note").exists()
     assert laptop.json("status", "--all") == []
+    # The record of what it cost went with the bucket, which is not the same as no cost.
+    assert on_aws.json("status")["spend"]["spent"] is None
     left = {line.split()[1] for line in rig.leftovers() if not line.startswith("volume")}
     assert left == {"cloudtrain-my-data", neighbour}
     on_aws("down", "--yes")

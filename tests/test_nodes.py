@@ -52,7 +52,8 @@ def test_two_hosts_train_fail_together_resume_and_come_home(pair, hosts):
     assert "[node 1] starting at step 0" in done.out
     cause = f"Node 1 ({hosts[1].address}) failed first, with exit code 1: MemoryError: out of"
     assert cause in done.err
-    assert cause in pair("status").out
+    assert cause in (shown := pair("status").out)
+    assert "Only the first of them was asked" in shown
 
     # The first node saved once more as it was stopped. The other did not.
     assert parts(work_folder(hosts[0]) / "outputs")[-1] == "3-rank0"

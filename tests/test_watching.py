@@ -227,3 +227,9 @@ def test_plain_ssh_connects_with_the_printed_block(request, tmp_path, provider):
         stop_after_final_backup(request.getfixturevalue("rig"))
     client("down")
     assert (client.outputs / "note").read_text() == "by hand\n"
+
+
+def test_the_step_is_never_behind_the_saved_one(on_local):
+    on_local.configure(run="echo step 3 loss 0.5; cp weights.bin outputs/step-9.keras")("up")
+    on_local("train")
+    assert on_local.json("status")["progress"]["step"] == 9

@@ -46,6 +46,8 @@ def _from_the_machine(link: Link, machine: MachineStatus) -> Status:
     if link.machine.prepared is None:
         detail = "Its set-up is not finished. If nothing is at it, run `cloudtrain up`."
         machine = replace(machine, state="starting", detail=detail)
+    elif link.provider.nodes > 1 and not link.provider.rents:
+        machine = replace(machine, detail="Only the first of them was asked.")
     visited = link.machine.root is not None
     link.state.saw(current := link.agent.latest_run() if visited else None)
     result = Status(machine, current or link.state.last_run, *limit.spend(link, reachable=visited))
@@ -53,6 +55,9 @@ def _from_the_machine(link: Link, machine: MachineStatus) -> Status:
         running = current.state == "running"
         result.progress, warnings = outlook_of(link, result.spend, running=running)
         result.warnings += warnings.values()
+        # Some loggers write only now and then.
+        if (seen := result.progress) and seen.step is not None and seen.unit == "step":
+            seen.step = max(seen.step, current.saved_step or 0)
     if visited and link.provider.rents and (health := link.agent.backup_health()).problem:
         age = (
             f"is {duration_text(time.time() - health.good)} old"

@@ -149,8 +149,10 @@ class AwsProvider(Provider):
 
     @aws_errors.explained()
     def spend(self) -> Spend:
-        running = self._node.look()[0] in ("pending", "running")
-        return self._ledger.account().report(time.time(), running=running)
+        phase, account = self._node.look()[0], self._ledger.account()
+        found = account.report(time.time(), running=phase in ("pending", "running"))
+        # The books went with the bucket.
+        return replace(found, spent=None) if phase == "gone" and not account.stints else found
 
     def listed_price(self, item: str) -> prices.Price | None:
         return prices.listed(self.cloud, [item], state.price_cache()).get(item)
