@@ -4,6 +4,7 @@ import argparse
 import os
 import shutil
 import signal
+import socket
 import sys
 import threading
 from pathlib import Path
@@ -45,8 +46,14 @@ print("starting at step", step)
 while step < args.steps:
     step += 1
     save(step)
-if args.fail == rank:
-    raise MemoryError("out of memory")
+if args.fail is not None:
+    # It fails only once rank 0 has come this far too.
+    master = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    listener = socket.create_server(master) if rank == 0 else None
+    while args.fail == rank and not stop.wait(0.05):
+        with socket.socket() as line:
+            if not line.connect_ex(master):
+                raise MemoryError("out of memory")
 if args.hold:
     print("holding")
     while not stop.wait(0.05):

@@ -127,10 +127,7 @@ class Leader:
     # During it
 
     def _listen(self, node: _Node) -> None:
-        follower, voice = (
-            wire.remote(Follower, node.lines[0]),
-            self._voices[node.rank],
-        )
+        follower, voice = wire.remote(Follower, node.lines[0]), self._voices[node.rank]
         offset = 0
         try:
             while True:
