@@ -172,7 +172,8 @@ def test_tensorboard_serves_through_the_tunnel_and_after_down(on_ssh, host):
         wait_for(
             lambda url=url: b"loss" in get(f"{url}data/plugin/scalars/tags").lower(), "tags", 60
         )
-        programs = [p for p in serving(on_ssh) if p.net_connections("tcp")]
+        # uv, which starts it, keeps its connection to the package index if it had to ask there.
+        programs = [p for p in serving(on_ssh) if p.name() != "uv"]
         assert {c.laddr.ip for p in programs for c in p.net_connections("tcp")} == {"127.0.0.1"}
         board.send_signal(signal.SIGINT)
         assert board.wait(60) == 130
