@@ -26,9 +26,11 @@ def launcher(place: Place) -> Path:
 def at_boot(place: Place) -> None:
     activity.leases(place).mkdir(exist_ok=True)
     activity.renew_lease(place)
+    # Before the guard starts: told to halt, it ends the hold, and must not find a later one.
+    activity.hold(place, _BOOT_HOLD)
     arm(place, booting=True)
-    if not activity.has_job(place):
-        activity.hold(place, _BOOT_HOLD)
+    if activity.has_job(place):
+        activity.end_hold(place)
 
 
 def arm(place: Place, *, booting: bool = False) -> None:
