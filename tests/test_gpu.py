@@ -15,6 +15,7 @@ from cloudtrain.recipes.probe import Card, Facts
 from cloudtrain.recipes.site import Site
 from cloudtrain.recipes.stacks import Target, choose_stack, parse_stack
 from tests.rig.sandbox import STANDINS
+from tests.rig.waiting import wait_for
 
 # Name, PCI id, compute capability, the driver of an image; what a bare Ubuntu gets, and both get.
 CARDS = [
@@ -169,20 +170,34 @@ SUDO_USER=$USER exec "$@"
 """
 
 
-@pytest.mark.parametrize("password", [None, "hunter 2"])
-def test_a_bare_k80_gets_its_driver_after_apt_is_free_and_a_reboot(
-    client, new_host, tmp_path, password
-):
+def bare_k80(new_host, tmp_path, password=None, apt_get=APT_GET):
     def fit_out(sandbox):
         sandbox.add_pci_gpu(0x10DE, 0x102D)
         sandbox.add_driver([])
         sudo = SUDO if password else (STANDINS / "sudo").read_text()
-        scripts = {"apt-get": APT_GET, "apt-cache": APT_CACHE, "nvidia-smi": NVIDIA_SMI}
+        scripts = {"apt-get": apt_get, "apt-cache": APT_CACHE, "nvidia-smi": NVIDIA_SMI}
         for name, text in {**scripts, "sudo": sudo, "modprobe": "#!/bin/bash\nexit 1"}.items():
-            (tmp_path / name).write_text(text)
-            sandbox.add_standin(name, tmp_path / name)
+            (file := tmp_path / f"{sandbox.folder.name}-{name}").write_text(text)
+            sandbox.add_standin(name, file)
 
-    host = new_host(fit_out, password=password)
+    return new_host(fit_out, password=password)
+
+
+def test_one_nodes_reboot_does_not_cut_off_anothers_driver_install(client, new_host, tmp_path):
+    late = APT_GET.replace("\n", "\nuntil [ -e ~/go ]; do sleep 0.1; done\n", 1)
+    hosts = [bare_k80(new_host, tmp_path), bare_k80(new_host, tmp_path, apt_get=late)]
+    up = client.configure(run="true").use_all(hosts).start("up", "--yes")
+    # At the start, to see that it has rebooted, and after it has hung up.
+    wait_for(lambda: hosts[0].log.count("Accepted") >= 3, "the first node's driver", 120)
+    (hosts[1].home / "go").touch()
+    assert up.wait(120) == 0, up.log.read_text()
+
+
+@pytest.mark.parametrize("password", [None, "hunter 2"])
+def test_a_bare_k80_gets_its_driver_after_apt_is_free_and_a_reboot(
+    client, new_host, tmp_path, password
+):
+    host = bare_k80(new_host, tmp_path, password)
     client.env["CLOUDTRAIN_SSH_PASSWORD"] = password or ""
     plan = client.with_trainer(stack="tensorflow").use(host)("up", "--dry-run").out
     assert "NVIDIA driver 470" in plan and "TensorFlow 2.14.1 with CUDA 11.8" in plan

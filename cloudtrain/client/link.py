@@ -28,17 +28,19 @@ class Link:
         self.console = console
         self.provider = provider_for(machine, state, console)
         self._open = contextlib.ExitStack()
+        self._open_others = contextlib.ExitStack()
 
     def __enter__(self) -> "Link":
         return self
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
-        self.hang_up()
+        with self._open_others:
+            self.hang_up()
 
     def hang_up(self) -> None:
-        """The next use connects anew."""
+        """The next use connects anew. The other nodes may be at work, and are left alone."""
         self._open.close()
-        for name in ("host", "site", "agent", "lanes", "others"):
+        for name in ("host", "site", "agent", "lanes"):
             self.__dict__.pop(name, None)
 
     @cached_property
@@ -47,7 +49,8 @@ class Link:
         if self.provider.nodes > 1 and not self.provider.rents:
             self.adopt_corrections()
         records = self.provider.other_nodes()
-        return [self._open.enter_context(Link(each, self.state, self.console)) for each in records]
+        links = (Link(each, self.state, self.console) for each in records)
+        return [self._open_others.enter_context(link) for link in links]
 
     def node(self, rank: int) -> "Link":
         if not 0 <= rank <= len(self.others):
