@@ -76,9 +76,11 @@ class Gatherer:
 
         # What its job has thrown away goes here too, but not before what takes its place is in.
         gone = () if later or changed else self._copies.keys() - offered.keys() - pending
-        dropped = self._untouched([self._copies.pop(path) for path in gone])
+        dropped = self._untouched(tree.look_up(self._copies.pop(path) for path in gone))
         if files or dropped:
-            tree.commit(list(changed), self._untouched([*files]) | dropped, list(dropped))
+            tree.commit(
+                list(changed), self._untouched(tree.look_up(files)) | dropped, list(dropped)
+            )
         self._agreed |= tree.look_up(files.keys() - changed)
         self._note({path: copy for path, copy in targets.items() if path not in pending}, offer)
         self._drop_there(offer.written.keys() - targets.keys() - pending)
@@ -87,8 +89,11 @@ class Gatherer:
 
     def _targets(self, written: Manifest, *, final: bool) -> tuple[dict[str, str], list[str]]:
         """Where each file belongs here, and those that must wait."""
-        ours, targets, later = contents(self._tree.look_up(written)), {}, []
-        replaceable = self._untouched(list(ours)).keys() - open_for_writing(self._place, ours)
+        found, targets, later = self._tree.look_up(written), {}, []
+        ours, untouched = contents(found), self._untouched(found)
+        # Only what would be replaced is worth a look through the job's open files.
+        outdated = {path for path in untouched if untouched[path] != written[path].content}
+        replaceable = outdated and outdated - open_for_writing(self._place, outdated)
         for path, entry in written.items():
             here = ours.get(path)
             if here is None and entry.content == self._delivered.get(path):
@@ -101,10 +106,9 @@ class Gatherer:
                 targets[path] = kept_apart(self._place, self._rank, path)
         return targets, later
 
-    def _untouched(self, paths: list[str]) -> Contents:
+    def _untouched(self, ours: Manifest) -> Contents:
         """Those that our own job has not written since both nodes had them."""
-        found = self._tree.look_up(paths).items()
-        return {path: entry.content for path, entry in found if entry == self._agreed.get(path)}
+        return {p: entry.content for p, entry in ours.items() if entry == self._agreed.get(p)}
 
     def _drop_there(self, paths: set[str]) -> None:
         """Many trainers leave the deleting of old checkpoints to rank 0."""
